@@ -1,0 +1,3 @@
+from hca_flows.cli import main
+
+main(prog_name="hca")

@@ -1,0 +1,224 @@
+"""Datasets from Python. Each function also works inside a Prefect flow, as a subflow.
+
+Keywords beyond those named are ``Options``: ``store``, ``workers``, ``dry_run`` and so on.
+Images that fail are listed in the summary; wrong usage raises before any work.
+"""
+
+import itertools
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hca_core.automata import Automata
+from hca_core.fusion import MCA, Fusion
+from hca_core.methods import DEFAULT_METHOD, configure
+from hca_core.settings import SettingsError, flatten
+from hca_core.stage import Node, Source
+from hca_flows.exporting import add_exports
+from hca_flows.job import Job, Picture
+from hca_flows.options import Options
+from hca_flows.pipeline import execute
+from hca_flows.report.documents import ranked, ranking, report
+from hca_flows.summary import Summary
+from hca_storage.datasets import Dataset, find_maps, find_masks, find_photos, maps_as_dataset
+from hca_storage.errors import InputError
+from hca_storage.folders import Location, to_url
+from hca_storage.naming import shortest_distinct_tails
+
+Locations = Location | Sequence[Location]
+Folders = Locations | Mapping[str, Location]
+Overrides = Mapping[str, Any] | None
+
+REFINING_METHOD = "hca-dino"
+MOST_VARIANTS = 500
+
+
+def run(
+    inputs: Locations,
+    out: Location | None = None,
+    *,
+    masks: Location | None = None,
+    method: str = DEFAULT_METHOD,
+    settings: Overrides = None,
+    quality: str = "balanced",
+    export: Sequence[str] = (),
+    aspect: str | float = 1,
+    **options: Any,
+) -> Summary:
+    """Make a map for each photo, and score it if there is a mask.
+
+    Parameters
+    ----------
+    inputs
+        Files, folders or datasets' roots; local or fsspec URLs.
+    out
+        Where maps and the report go. Without it, results are only in the store.
+    settings
+        Overrides, such as ``{"sca.steps": 10}``.
+    export, aspect
+        Any of ``binary``, ``cutout``, ``overlay``, ``boxes``, ``coco`` and ``crop``, and the
+        crops' aspect, such as ``"16:9"``.
+    """
+    how, chosen = Options().updated(options), configure(method, settings, quality)
+    job = Job("run", find_photos(_listed(inputs), masks), {method: chosen.graph()}, out)
+    job.confidence = chosen.confidence()
+    return execute(_with_files(job, export, aspect), how)
+
+
+def refine(
+    inputs: Locations,
+    maps: Location,
+    out: Location | None = None,
+    *,
+    masks: Location | None = None,
+    method: str = REFINING_METHOD,
+    settings: Overrides = None,
+    quality: str = "balanced",
+    common: bool = False,
+    export: Sequence[str] = (),
+    aspect: str | float = 1,
+    **options: Any,
+) -> Summary:
+    """Improve another method's maps. With masks, they are scored before and after."""
+    how, automata = Options().updated(options), _automata(method, settings, quality)
+    dataset = find_photos(_listed(inputs), masks)
+    given = attach_maps(dataset, _named(maps, taken="refine"), out)
+    refined = automata.refine(*given.values())
+    job = Job(
+        "refine", dataset.complete() if common else dataset, {"refine": refined, **given}, out
+    )
+    return execute(_with_files(job, export, aspect), how)
+
+
+def fuse(
+    maps: Folders,
+    out: Location | None = None,
+    *,
+    images: Locations | None = None,
+    masks: Location | None = None,
+    mca: bool = False,
+    method: str = REFINING_METHOD,
+    settings: Overrides = None,
+    quality: str = "balanced",
+    common: bool = False,
+    export: Sequence[str] = (),
+    aspect: str | float = 1,
+    **options: Any,
+) -> Summary:
+    """Combine methods' maps by CCA, or by ``mca``. With ``images``, each is refined first.
+
+    The ``cca`` settings are the fusion's; any others are the refining ``method``'s.
+    """
+    how, folders = Options().updated(options), _named(maps, taken="fuse")
+    if len(folders) < 2:
+        raise InputError("fuse needs at least two folders of maps")
+    overrides = dict(flatten(settings or {}))
+    own = {key: value for key, value in overrides.items() if key.startswith("cca.") or not images}
+    fusion = Fusion().updated({"cca": MCA} if mca else {}).updated(own)
+    if images:
+        automata = _automata(method, {k: overrides[k] for k in overrides.keys() - own}, quality)
+        dataset = find_photos(_listed(images), masks)
+    else:
+        dataset = maps_as_dataset({f"map:{name}": find_maps(url) for name, url in folders.items()})
+        if masks:
+            dataset.attach_masks(masks)
+    given = attach_maps(dataset, folders, out)
+    fused = fusion.graph([automata.refine(each) if images else each for each in given.values()])
+    job = Job("fuse", dataset.complete() if common else dataset, {"fuse": fused, **given}, out)
+    return execute(_with_files(job, export, aspect), how)
+
+
+def evaluate(
+    maps: Folders,
+    masks: Location,
+    out: Location | None = None,
+    *,
+    images: Locations | None = None,
+    common: bool = False,
+    **options: Any,
+) -> Summary:
+    """Score folders of maps, all on the same images. ``images`` only adds photos to the report."""
+    how, dataset = Options().updated(options), find_masks(masks)
+    given = attach_maps(dataset, _named(maps), out)
+    if images:
+        dataset.attach("image", list(filter(None, find_photos(_listed(images)).files["image"])))
+    job = Job("eval", dataset.complete() if common else dataset, dict(given), out)
+    job.documents += report(job)
+    return execute(job, how)
+
+
+def sweep(
+    inputs: Locations,
+    vary: Mapping[str, Sequence[Any]],
+    out: Location | None = None,
+    *,
+    masks: Location | None = None,
+    method: str = DEFAULT_METHOD,
+    settings: Overrides = None,
+    quality: str = "balanced",
+    rank_by: str = "max_f",
+    **options: Any,
+) -> Summary:
+    """Score every combination of the values in ``vary``, best first. Shared stages run once."""
+    how, base = Options().updated(options), configure(method, settings, quality)
+    if not 1 <= math.prod(map(len, vary.values())) <= MOST_VARIANTS or not vary:
+        raise SettingsError(f"a sweep needs from 1 to {MOST_VARIANTS} combinations of settings")
+    grid = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
+    variants = {" ".join(f"{k}={v}" for k, v in point.items()): point for point in grid}
+    graphs = {name: base.updated(point).graph() for name, point in variants.items()}
+    job = Job("sweep", find_scored_photos(inputs, masks), dict(graphs), out)
+    job.documents += [*report(job), ranking(variants, rank_by)]
+    summary = execute(job, how)
+    summary.metrics = {name: summary.metrics[name] for name in ranked(summary.metrics, rank_by)}
+    return summary
+
+
+def find_scored_photos(inputs: Locations, masks: Location | None) -> Dataset:
+    """Only the photos that have a mask."""
+    dataset = find_photos(_listed(inputs), masks)
+    if not dataset.count("mask"):
+        raise InputError("no masks were found beside the photos; give them with --masks")
+    return dataset.select([item for item, mask in enumerate(dataset.files["mask"]) if mask])
+
+
+def _listed(locations: Locations) -> list[Location]:
+    return [locations] if isinstance(locations, str | os.PathLike) else list(locations)
+
+
+def _named(folders: Folders, taken: str = "") -> dict[str, str]:
+    """Each folder under its own name, with as much of its path as tells it from the others."""
+    if isinstance(folders, Mapping):
+        return {name: to_url(location) for name, location in folders.items()}
+    urls = list(dict.fromkeys(map(to_url, _listed(folders))))
+    names = shortest_distinct_tails({*urls, *filter(None, [taken])})
+    return {names[url]: url for url in urls}
+
+
+def attach_maps(
+    dataset: Dataset, folders: dict[str, str], out: Location | None
+) -> dict[str, Source]:
+    sources = {name: Source(f"map:{name}", "map") for name in folders}
+    for name, url in folders.items():
+        if out is not None and os.path.realpath(url) == os.path.realpath(to_url(out)):
+            raise InputError(f"--out is the folder of the maps {name}; choose another")
+        if sources[name].role not in dataset.files:
+            dataset.attach(sources[name].role, find_maps(url), required_as="map")
+    return sources
+
+
+def _automata(method: str, settings: Overrides, quality: str) -> Automata:
+    chosen = configure(method, settings, quality)
+    if not isinstance(chosen, Automata):
+        raise SettingsError(f"{method} cannot refine maps; try {REFINING_METHOD}, hca or bsca")
+    return chosen
+
+
+def _with_files(job: Job, export: Sequence[str], aspect: str | float) -> Job:
+    """The job's first map as PNGs, with the exports and the report."""
+    saliency = next(node for node in job.maps.values() if isinstance(node, Node))
+    if job.out is not None:
+        job.pictures.append(Picture("{}.png", saliency, "map"))
+        job.documents += report(job)
+        add_exports(job, saliency, export, aspect)
+    return job

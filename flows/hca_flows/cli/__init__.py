@@ -1,0 +1,21 @@
+"""The ``hca`` command. Commands import what they need when they run, so that help is quick."""
+
+import click
+
+from hca_flows.cli import maps, scoring, store
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="hca-saliency")
+def main() -> None:
+    """Find the salient object in every image of a dataset, without labels.
+
+    \b
+    Exit status: 0 done; 1 some images failed; 2 wrong usage; 3 a regression;
+    4 broken off, and the same command resumes; 130 interrupted.
+    """
+
+
+for module in maps, scoring, store:
+    for command in module.COMMANDS:
+        main.add_command(command)

@@ -1,0 +1,120 @@
+"""The commands that make maps."""
+
+from typing import Any
+
+import click
+
+import hca_flows
+from hca_flows.cli.shared import (
+    common_option,
+    exits,
+    export_options,
+    flag,
+    json_option,
+    keywords,
+    masks_option,
+    method_options,
+    out_option,
+    run_options,
+)
+
+DEMO_PHOTOS = (
+    "astronaut.png",
+    "camera.png",
+    "chelsea.png",
+    "coffee.png",
+    "motorcycle_left.png",
+    "rocket.jpg",
+)
+
+
+def call(function: str, as_json: bool, flags: dict[str, Any]) -> int:
+    """Run a function of the Python API with a command's flags, and print its summary."""
+    from hca_flows.cli.printing import show
+
+    return show(getattr(hca_flows, function)(**keywords(flags)), as_json, flags["out"])
+
+
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@out_option()
+@masks_option
+@method_options
+@export_options
+@run_options
+@exits
+def run(as_json: bool, **flags: Any) -> int:
+    """Make a saliency map for each photo, and score it if there is a mask.
+
+    Each INPUT is a file, a folder or a dataset's root, local or at a URL.
+    """
+    return call("run", as_json, flags)
+
+
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("--maps", metavar="DIR", required=True, help="The maps to improve.")
+@out_option()
+@masks_option
+@common_option
+@method_options
+@export_options
+@run_options
+@exits
+def refine(as_json: bool, **flags: Any) -> int:
+    """Improve another method's maps of the photos in INPUT."""
+    return call("refine", as_json, flags)
+
+
+@click.command()
+@click.option("--maps", metavar="DIR", multiple=True, required=True, help="Once for each method.")
+@out_option()
+@click.option("--images", metavar="DIR", help="The photos, to refine each map first.")
+@masks_option
+@flag("--mca", help="Use the earlier Multi-layer Cellular Automata.")
+@common_option
+@method_options
+@export_options
+@run_options
+@exits
+def fuse(as_json: bool, **flags: Any) -> int:
+    """Combine several methods' maps into one."""
+    return call("fuse", as_json, flags)
+
+
+@click.command()
+@click.option("--out", metavar="DIR", default="demo", show_default=True, help="Where results go.")
+@method_options
+@export_options
+@run_options
+@exits
+def demo(as_json: bool, **flags: Any) -> int:
+    """Run on photos that ship with scikit-image."""
+    from importlib.resources import files
+
+    inputs = [str(files("skimage") / "data" / name) for name in DEMO_PHOTOS]
+    return call("run", as_json, {**flags, "inputs": inputs})
+
+
+@click.command()
+@click.argument("name", required=False)
+@json_option
+@exits
+def methods(name: str | None, as_json: bool) -> None:
+    """List the methods, or the settings of the method NAME."""
+    import json
+
+    from hca_core.documentation import describe_methods, describe_settings
+    from hca_flows.cli.printing import print_table
+
+    header = ["setting", "default", "allowed", "meaning"] if name else ["method", "what it is"]
+    rows = describe_settings(name) if name else describe_methods()
+    if as_json:
+        click.echo(
+            json.dumps({key: dict(zip(header[1:], rest, strict=True)) for key, *rest in rows})
+        )
+    else:
+        print_table(header, rows, left=range(4))
+
+
+COMMANDS = [run, refine, fuse, demo, methods]

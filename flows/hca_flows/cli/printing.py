@@ -1,0 +1,93 @@
+"""Results on the terminal."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hca_flows.cli.shared import SOME_FAILED
+from hca_flows.report.tables import is_best
+from hca_flows.summary import HEADLINE, Summary
+from hca_storage.redaction import redact
+
+MOST_FAILURES = 20
+
+
+def printable(text: str) -> str:
+    """A file's name must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], left: Sequence[int] = (0,)
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for number, title in enumerate(header):
+        table.add_column(
+            Text(title), justify="left" if number in left else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(_text(cell)) for cell in row))
+    console = Console()
+    Console(width=None if console.is_terminal else 240).print(table, "")
+
+
+def _text(cell: Any) -> str:
+    return f"{cell:.3f}" if isinstance(cell, float) else printable(str(cell))
+
+
+def print_metrics(metrics: Mapping[str, Mapping[str, float]]) -> None:
+    def cell(method: str, name: str) -> Text:
+        return Text(_text(metrics[method][name]), "bold" if is_best(metrics, method, name) else "")
+
+    rows = ([method, *(cell(method, name) for name in HEADLINE)] for method in metrics)
+    print_table(["method", *HEADLINE.values()], rows)
+
+
+def show(summary: Summary, as_json: bool, out: str | None = None) -> int:
+    """Print a summary, and give the exit status."""
+    for failure in summary.failed[:MOST_FAILURES]:
+        click.echo(printable(f"failed: {failure['file']}: {failure['reason']}"), err=True)
+    if len(summary.failed) > MOST_FAILURES:
+        click.echo(f"and {len(summary.failed) - MOST_FAILURES} more; --json lists all", err=True)
+    if as_json:
+        click.echo(json.dumps(summary.as_json()))
+    elif summary.run is None:
+        rows = (
+            [stage, counts["computed"], counts["reused"], _reasons(counts.get("reasons", {}))]
+            for stage, counts in summary.stages.items()
+        )
+        print_table(["stage", "would run", "stored", "why"], rows, left=(0, 3))
+        click.echo(f"Would write {summary.written} pictures. Nothing was changed.")
+    else:
+        _show_run(summary, out)
+    return SOME_FAILED if summary.failed else 0
+
+
+def _reasons(reasons: dict[str, int]) -> str:
+    def worded(reason: str, count: int) -> str:
+        if reason in ("new image", "new mask", "new map"):
+            return f"{count} {reason}{'s' * (count != 1)}"
+        return reason if len(reasons) == 1 else f"{reason} ({count})"
+
+    return ", ".join(worded(reason, count) for reason, count in reasons.items())
+
+
+def _show_run(summary: Summary, out: str | None) -> None:
+    rows = ([stage, *counts.values()] for stage, counts in summary.stages.items())
+    print_table(["stage", "computed", "reused"], rows)
+    if summary.metrics:
+        print_metrics(summary.metrics)
+        if summary.scored < summary.images:
+            click.echo(f"Scores cover {summary.scored} of the {summary.images} images.")
+    for method, count in summary.resized.items():
+        if count:
+            click.echo(printable(f"{count} maps of {method} were resized to their masks."))
+    done = summary.images - len(summary.failed)
+    ending = f"{done} done, {len(summary.failed)} failed, in {summary.seconds['total']:.1f} s."
+    click.echo(redact(f"{ending} Report: {out}/report.html") if out and done else ending)

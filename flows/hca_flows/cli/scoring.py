@@ -1,0 +1,68 @@
+"""The commands that score maps."""
+
+from typing import Any
+
+import click
+
+from hca_flows.cli.maps import call
+from hca_flows.cli.shared import (
+    common_option,
+    exits,
+    keywords,
+    masks_option,
+    method_options,
+    out_option,
+    run_options,
+)
+
+
+@click.command("eval")
+@click.option("--maps", metavar="DIR", multiple=True, help="Once for each method.")
+@click.option("--masks", metavar="DIR", help="The masks, or the dataset's root.")
+@click.option("--images", metavar="DIR", help="Photos, for the report.")
+@out_option(required=False)
+@common_option
+@run_options
+@exits
+def evaluate(as_json: bool, **flags: Any) -> int:
+    """Score folders of maps against masks.
+
+    For several datasets, give a --config with a [datasets.NAME] table for each.
+    """
+    from hca_flows.api import evaluate
+    from hca_flows.cli.printing import show
+    from hca_flows.suite import evaluate_suite
+
+    if flags["config"] and not flags["maps"] and not flags["masks"]:
+        given = {name: value for name, value in flags.items() if value and name != "config"}
+        summary = evaluate_suite(flags["config"], **given)
+    elif flags["maps"] and flags["masks"]:
+        summary = evaluate(**keywords(flags))
+    else:
+        raise click.UsageError("give --maps and --masks, or a --config that lists datasets")
+    return show(summary, as_json, flags["out"])
+
+
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option(
+    "--vary",
+    metavar="KEY=A,B,C",
+    multiple=True,
+    required=True,
+    help="Values to try; once for each setting. Lists go in brackets: KEY=[1,2],[1,3].",
+)
+@out_option()
+@masks_option
+@click.option("--rank-by", metavar="METRIC", help="[default: max_f]")
+@method_options
+@run_options
+@exits
+def sweep(as_json: bool, vary: tuple[str, ...], **flags: Any) -> int:
+    """Score a grid of settings, computing what they share once."""
+    from hca_flows.config import parse_values
+
+    return call("sweep", as_json, {**flags, "vary": dict(map(parse_values, vary))})
+
+
+COMMANDS = [evaluate, sweep]

@@ -1,0 +1,71 @@
+"""What a command asks for: results for a dataset, and files made from them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hca_core.metrics import Evaluation, scores
+from hca_core.stage import MASK, Node, Source
+from hca_storage.datasets import Dataset
+from hca_storage.folders import Location
+from hca_storage.receipts import Kind
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A file for each item, which workers write. ``{}`` in the pattern is the item's name."""
+
+    pattern: str
+    node: Node
+    kind: Kind = "export"
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Files about the whole dataset, which the client writes at the end."""
+
+    names: Sequence[str]
+    render: Callable[["Finished"], dict[str, bytes]]
+    needs: Sequence[Node] = ()
+    identity: str = ""
+    """Whatever shapes them besides the job and the code."""
+
+
+@dataclass
+class Job:
+    command: str
+    dataset: Dataset
+    maps: dict[str, Node | Source]
+    """The maps to make or to score, by the name of their method."""
+    out: Location | None = None
+    pictures: list[Picture] = field(default_factory=list)
+    documents: list[Documents] = field(default_factory=list)
+    confidence: Node | None = None
+    scores: dict[str, Node] = field(init=False)
+
+    def __post_init__(self) -> None:
+        scored = self.maps if "mask" in self.dataset.files else {}
+        self.scores = {name: scores(prediction=node, mask=MASK) for name, node in scored.items()}
+
+    def targets(self) -> list[Node]:
+        """The results that the store must hold when the job is done."""
+        maps = [node for node in self.maps.values() if isinstance(node, Node)]
+        needs = [node for documents in self.documents for node in documents.needs]
+        return [*maps, *self.scores.values(), *needs, *filter(None, [self.confidence])]
+
+
+@dataclass
+class Finished:
+    """What documents are made from."""
+
+    job: Job
+    done: np.ndarray
+    """The items that did not fail."""
+    scored: np.ndarray
+    """Those of them that have a mask: the rows of every evaluation."""
+    evaluations: dict[str, Evaluation]
+    failed: list[dict[str, str]]
+    read: Callable[[Node, np.ndarray], Iterator[tuple[int, Any]]]
+    """Yields (item, result) for those of the items that are stored, in no set order."""

@@ -1,0 +1,59 @@
+"""How and where a job runs. None of this affects a result, so none of it is in a key."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from hca_core.settings import Settings
+from hca_storage.store import default_store
+
+
+class ClusterOptions(Settings):
+    kind: Literal["slurm", "pbs"] | None = None
+    """Start a cluster through dask-jobqueue."""
+    jobs: int = Field(default=1, ge=1)
+    """How many of the queue's jobs to keep going."""
+    arguments: dict[str, Any] = {}
+    """Passed to dask-jobqueue: `cores`, `memory`, `queue`, `walltime` and so on."""
+    wait_seconds: float = Field(default=600, gt=0)
+    """A run breaks off when it has had no worker for this long."""
+
+
+class Options(Settings):
+    store: str = Field(default_factory=default_store)
+    """A folder or an fsspec URL."""
+    workers: int | None = Field(default=None, ge=1, le=1024)
+    """Local worker processes; by default one for each core."""
+    scheduler: str | None = None
+    """The address of an existing Dask scheduler."""
+    cluster: ClusterOptions = ClusterOptions()
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """Where networks run."""
+    batch_size: int = Field(default=64, ge=1, le=4096)
+    """Images in a task."""
+    dry_run: bool = False
+    """Say what would run and why, and change nothing."""
+    retry_failed: bool = False
+    """Try again the images whose failure is stored."""
+    clean: bool = False
+    """Delete earlier outputs of ours that this run does not replace, and replace edited ones."""
+    quiet: bool = False
+    """No progress on standard error."""
+
+    @field_validator("store", mode="before")
+    @classmethod
+    def _accept_paths(cls, store: Any) -> Any:
+        return os.fspath(store) if isinstance(store, Path) else store
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.scheduler or self.cluster.kind)
+
+    def local_workers(self) -> int:
+        if self.workers:
+            return self.workers
+        from dask.system import CPU_COUNT  # knows affinity masks and containers' quotas
+
+        return int(CPU_COUNT)

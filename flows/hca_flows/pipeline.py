@@ -1,0 +1,256 @@
+"""A job from start to end: pin its keys, plan, run what is missing, and sum up."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from hca_core.hardware import resolve_device
+from hca_core.metrics import summarise
+from hca_core.stage import Node
+from hca_core.weights import WeightsError, locate_weights
+from hca_flows.batch import Context, Failure
+from hca_flows.children import Children
+from hca_flows.cluster import Cluster, check_device
+from hca_flows.delivery import Delivery
+from hca_flows.driver import Driver, Executor
+from hca_flows.errors import BatchError, BrokenOffError
+from hca_flows.explain import explain
+from hca_flows.job import Finished, Job
+from hca_flows.options import Options
+from hca_flows.planner import Plan, Planner
+from hca_flows.run_record import recorded
+from hca_flows.steps import pin
+from hca_flows.summary import Summary
+from hca_storage.datasets import Dataset
+from hca_storage.digests import DigestMemory
+from hca_storage.errors import DamagedPackError
+from hca_storage.folders import single_file
+from hca_storage.redaction import describe_error, redact, unreadable
+from hca_storage.runs import new_run_id
+from hca_storage.store import attach_store, choose_once
+
+BATCH_MS_AN_IMAGE = 500  # a job within batch_size times this is not worth starting servers for
+CHILD_MS = 2000  # nor is less than this worth another child process
+MOST_ROUNDS = 1000  # each damaged pack that the client meets costs one
+
+
+def execute(job: Job, options: Options) -> Summary:
+    """Do the job. Raises one of ``USAGE_ERRORS``, or ``BrokenOffError``."""
+    if not options.is_remote:
+        check_device(options.device)
+    if not options.quiet:
+        print(job.dataset.describe(), file=sys.stderr)
+    try:
+        with Cluster(options) as cluster:
+            return Run(job, options, cluster).finish()
+    except BatchError as error:
+        raise BrokenOffError(str(error)) from None
+    except OSError as error:
+        raise BrokenOffError(describe_error(error)) from None
+
+
+class Run:
+    def __init__(self, job: Job, options: Options, cluster: Cluster) -> None:
+        self.job, self.options, self.cluster = job, options, cluster
+        self.started = time.time()
+        self.summary = Summary(images=len(job.dataset))
+        self.store = attach_store(options.store, create=not options.dry_run)
+        self.memory = DigestMemory(self.store, writable=not options.dry_run)
+        nodes = [*job.targets(), *(picture.node for picture in job.pictures)]
+        self.steps = pin(nodes, cache(self._weights), cache(self._precision))
+        self.planner = self._planner()
+        self.delivery = None
+        if job.out is not None:
+            self.delivery = Delivery(job, self.steps, self.planner, self.memory, options.clean)
+        self.context = Context(
+            run_id=new_run_id(),
+            store=self.store.url,
+            out=self.delivery.folder.url if self.delivery else None,
+            variant=self.delivery.variant if self.delivery else "",
+            device=options.device,
+        )
+
+    def _weights(self, name: str) -> tuple[str, str]:
+        path = str(locate_weights(name).absolute())
+        digests, errors = self.memory.digests([single_file(path)])
+        for error in errors.values():
+            raise WeightsError(f"{name} {unreadable(error)}")
+        return name if "://" in name else path, digests[0].decode()
+
+    def _precision(self, weights: str) -> str:
+        name = f"precision-{weights}"
+        return choose_once(self.store, name, self.cluster.best_precision, not self.options.dry_run)
+
+    def _planner(self) -> Planner:
+        dataset, steps = self.job.dataset, list(dict.fromkeys(self.steps.values()))
+        roles = [role for role in dataset.files if any(role in step.roles for step in steps)]
+        hashed = {role: self.memory.digests(dataset.files[role]) for role in roles}
+        planner = Planner(
+            dataset,
+            {role: digests for role, (digests, _) in hashed.items()},
+            steps,
+            [self.steps[node] for node in self.job.targets()],
+            self.store,
+            retry_failed=self.options.retry_failed,
+            writable=not self.options.dry_run,
+        )
+        for item, reason in dataset.missing.items():
+            planner.fail(item, Failure("", reason))
+        for role, (_, errors) in hashed.items():
+            for item, error in errors.items():
+                planner.fail(item, Failure(role, unreadable(error)))
+        return planner
+
+    def finish(self) -> Summary:
+        plan = self.planner.plan()
+        if self.delivery:
+            self.delivery.claim_documents()
+        if self.options.dry_run:
+            self._count(plan)
+            for stage, reasons in explain(self.planner, plan).items():
+                self.summary.stages[stage]["reasons"] = reasons
+            return self.summary
+        with ExitStack() as stack:
+            if self.delivery:
+                stack.enter_context(self.delivery.open(self.context))
+            stack.enter_context(
+                recorded(
+                    self.context.run_id,
+                    self.job,
+                    self.steps,
+                    self.planner,
+                    self.summary,
+                    self.started,
+                )
+            )
+            self._dispatch(plan)
+        return self.summary
+
+    def _dispatch(self, plan: Plan) -> None:
+        options, busy = self.options, int(plan.busy.sum())
+        size, cost = options.batch_size, float(plan.cost_ms.sum())
+        is_small = plan.network_items <= size and cost <= size * BATCH_MS_AN_IMAGE
+        if not busy or (is_small and not options.is_remote and not _has_prefect_server()):
+            count = math.ceil(cost / CHILD_MS)
+            if count > 1 and plan.network_items and resolve_device(options.device) != "cpu":
+                count = 1
+            with Children(min(count, options.local_workers()) if count > 1 else 1) as children:
+                self._work(plan, children)
+            return
+        if not options.is_remote:
+            self.cluster.start_local(math.ceil(cost / CHILD_MS), bool(plan.network_items))
+        from hca_flows.flow import run_as_flow
+
+        run_as_flow(
+            lambda executor: self._work(plan, executor),
+            self.cluster,
+            command=self.job.command,
+            images=len(self.job.dataset),
+            methods=list(self.job.maps)[:100],
+            store=str(self.store),
+            run=self.context.run_id,
+        )
+
+    def _work(self, first_plan: Plan, executor: Executor) -> Summary:
+        plan = first_plan
+        for _ in range(MOST_ROUNDS):
+            self._drive(plan, executor)
+            self._count(first_plan)
+            try:
+                finished = self._gather()
+                if self.delivery:
+                    self.delivery.write_documents(finished)
+            except DamagedPackError:
+                self.planner.unwritten.clear()
+                self.planner.refresh()
+                plan = self.planner.plan()
+            else:
+                self.summary.details = finished
+                return self.summary
+        raise BrokenOffError("the store keeps losing data")
+
+    def _drive(self, plan: Plan, executor: Executor) -> None:
+        if not plan.busy.any():
+            return
+        with (
+            open(os.devnull, "w") as nowhere,  # noqa: PTH123
+            tqdm(
+                total=int(plan.busy.sum()),
+                unit=" images",
+                file=nowhere if self.options.quiet else sys.stderr,
+                smoothing=0,  # batches end in bursts, so only the mean rate tells the time left
+                mininterval=0.1 if sys.stderr.isatty() else 5,
+            ) as progress,
+        ):
+            driver = Driver(self.planner, self.context, self.options.batch_size, executor, progress)
+            driver.run(plan)
+        for stage, seconds in driver.seconds.items():
+            self.summary.seconds[stage] = round(self.summary.seconds.get(stage, 0) + seconds, 3)
+        self.planner.refresh()
+
+    def _done(self) -> np.ndarray:
+        done = np.ones(len(self.job.dataset), dtype=bool)
+        done[list(self.planner.failures)] = False
+        return done
+
+    def _count(self, plan: Plan) -> None:
+        dataset, done = self.job.dataset, self._done()
+        self.summary.failed = [
+            {"file": dataset.file_name(item), "reason": _blame(dataset, item, failure)}
+            for item, failure in sorted(self.planner.failures.items())
+        ]
+        for stage, flags in self.planner.computed.items():
+            computed = int((flags & done).sum())
+            self.summary.stages[stage] = {
+                "computed": computed,
+                "reused": int(done.sum()) - computed,
+            }
+        self.summary.written = sum(
+            int((flags & self.planner.usable(output.step)).sum())
+            for output, flags in plan.outputs.items()
+        )
+
+    def _gather(self) -> Finished:
+        done = scored = np.flatnonzero(self._done())
+        for node in self.job.scores.values():
+            scored = scored[self.planner.usable(self.steps[node])[scored]]
+        evaluations = {}
+        for method, node in self.job.scores.items() if len(scored) else ():
+            evaluations[method] = summarise(self._read_all(node, scored))
+        self.summary.scored = len(scored) if evaluations else 0
+        self.summary.metrics = {name: each.metrics for name, each in evaluations.items()}
+        self.summary.resized = {name: each.resized for name, each in evaluations.items()}
+        return Finished(self.job, done, scored, evaluations, self.summary.failed, self._read_all)
+
+    def _read_all(self, node: Node, items: np.ndarray) -> Iterator[tuple[int, Any]]:
+        step, count = self.steps[node], 0
+        index = self.planner.index(step.recipe)
+        for position, result in index.read(self.planner.subjects(step)[items]):
+            count += 1
+            yield int(items[position]), result
+        if count < len(items) and step in self.planner.targets:
+            raise DamagedPackError(f"results of {step.recipe} have vanished")
+
+
+def _has_prefect_server() -> bool:
+    """Without importing Prefect, which a small job should not pay for."""
+    if "prefect" not in sys.modules:
+        return bool(os.environ.get("PREFECT_API_URL"))
+    from hca_flows.prefect_server import configured_server
+
+    return bool(configured_server())
+
+
+def _blame(dataset: Dataset, item: int, failure: Failure) -> str:
+    """The reason, after the name of the file at fault unless that is the item's own."""
+    if failure.role in ("", next(iter(dataset.files))):
+        return failure.reason
+    return redact(f"{dataset.files[failure.role][item].url}: {failure.reason}")  # type: ignore[union-attr]

@@ -1,0 +1,189 @@
+"""Working backwards from what a job asks for to what the store lacks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hca_flows.batch import Batch, Context, Failure, Item, Output
+from hca_flows.steps import Step
+from hca_storage.datasets import Dataset
+from hca_storage.digests import subjects
+from hca_storage.errors import DamagedPackError
+from hca_storage.folders import Folder
+from hca_storage.index import ABSENT, Index
+
+CHEAP_MS = 20  # where an item costs less than this, a batch holds more of them
+CHEAP_BATCHES = 8
+MOST_COPIES = 1024  # identical files share a batch, up to this many
+
+
+@dataclass
+class Plan:
+    """Each array has an entry for each of ``items``."""
+
+    items: np.ndarray
+    todo: dict[Step, np.ndarray]
+    """Stored steps that must be computed, inputs first."""
+    outputs: dict[Output, np.ndarray]
+    stored: dict[Step, tuple[list[str], np.ndarray]]
+    """The packs of a step's needed results: their names, and each item's number among them."""
+    cost_ms: np.ndarray
+
+    @property
+    def busy(self) -> np.ndarray:
+        return self.cost_ms > 0
+
+    @property
+    def network_items(self) -> int:
+        return max((int(t.sum()) for s, t in self.todo.items() if s.node.stage.network), default=0)
+
+
+class Planner:
+    """Holds what is known about a job's items, and plans for any of them at any time."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        digests: dict[str, np.ndarray],
+        steps: list[Step],
+        targets: list[Step],
+        store: Folder,
+        *,
+        retry_failed: bool = False,
+        writable: bool = True,
+    ) -> None:
+        self.dataset, self.digests, self.targets = dataset, digests, targets
+        self.steps = sorted(steps, key=lambda step: (step.depth, step.name))
+        self.store, self.retry_failed, self.writable = store, retry_failed, writable
+        self.unwritten: dict[Output, np.ndarray] = {}
+        self.failures: dict[int, Failure] = {}
+        self.computed: dict[str, np.ndarray] = {
+            step.name: np.zeros(len(dataset), dtype=bool) for step in self.steps if step.stored
+        }
+        self._usable = {role: column != b"" for role, column in digests.items()}
+        self._subjects: dict[tuple[str, ...], np.ndarray] = {}
+        self._indexes: dict[str, Index] = {}
+
+    def subjects(self, step: Step) -> np.ndarray:
+        if step.roles not in self._subjects:
+            self._subjects[step.roles] = subjects([self.digests[role] for role in step.roles])
+        return self._subjects[step.roles]
+
+    def index(self, recipe: str) -> Index:
+        if recipe not in self._indexes:
+            self._indexes[recipe] = Index(self.store, recipe, compact=self.writable)
+        return self._indexes[recipe]
+
+    def refresh(self) -> None:
+        """Take note of what has been committed or withdrawn since."""
+        for index in self._indexes.values():
+            index.refresh()
+
+    def fail(self, item: int, failure: Failure) -> None:
+        """Give up on all that depends on one of an item's files. The rest goes on."""
+        self.failures.setdefault(item, failure)
+        for role in [failure.role] if failure.role in self._usable else self._usable:
+            self._usable[role][item] = False
+
+    def usable(self, step: Step) -> np.ndarray:
+        return np.logical_and.reduce([self._usable[role] for role in step.roles])
+
+    def plan(self, items: np.ndarray | None = None) -> Plan:
+        items = np.arange(len(self.dataset)) if items is None else items
+        while (plan := self._plan(items)) is None:
+            pass
+        for step, todo in plan.todo.items():
+            _, firsts = np.unique(self.subjects(step)[items[todo]], return_index=True)
+            self.computed[step.name][items[todo][firsts]] = True
+        return plan
+
+    def _plan(self, items: np.ndarray) -> Plan | None:
+        """None if it met stored failures, which change what is needed."""
+        needed: dict[object, np.ndarray] = defaultdict(lambda: np.zeros(len(items), dtype=bool))
+        for step in self.targets:
+            needed[step] |= self.usable(step)[items]
+        outputs = {o: (left & self.usable(o.step))[items] for o, left in self.unwritten.items()}
+        plan = Plan(items, {}, outputs, {}, np.zeros(len(items), dtype=np.float32))
+        for output, wanted in outputs.items():
+            needed[output.step] |= wanted
+            plan.cost_ms += 2 * wanted
+        for step in reversed(self.steps):
+            todo = needed.pop(step, None)
+            if todo is None or not todo.any():
+                continue
+            if step.stored:
+                index, wanted = self.index(step.recipe), self.subjects(step)[items]
+                numbers, failed = index.find(wanted)
+                if not self.retry_failed and (failed & todo).any():
+                    self._recall_failures(index, items[failed & todo], step)
+                    return None
+                numbers[failed | ~todo] = ABSENT
+                plan.stored[step] = index.packs, numbers
+                todo = todo & (numbers == ABSENT)
+                if todo.any():
+                    plan.todo = {step: todo, **plan.todo}
+            plan.cost_ms += step.node.stage.cost_ms * todo
+            for parent in step.parents:
+                needed[parent] |= todo
+        return plan
+
+    def _recall_failures(self, index: Index, items: np.ndarray, step: Step) -> None:
+        try:
+            for position, failure in index.failures(self.subjects(step)[items]):
+                self.fail(int(items[position]), Failure(step.roles[failure.source], failure.reason))
+        except DamagedPackError:
+            index.refresh()
+
+    def batches(self, plan: Plan, context: Context, size: int, slots: int = 1) -> Iterator[Batch]:
+        """Even batches of at most ``size`` distinct items, made only as they are asked for."""
+        rows = np.flatnonzero(plan.busy)
+        if not len(rows):
+            return
+        if plan.cost_ms.max() < CHEAP_MS:
+            size *= CHEAP_BATCHES
+        content = next(iter(self.digests.values()))[plan.items[rows]]
+        _, firsts, groups = np.unique(content, return_index=True, return_inverse=True)
+        order = np.argsort(firsts[groups], kind="stable")
+        starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+        count = min(math.ceil(len(starts) / size / slots) * slots, len(starts))
+        cuts = [part[0] for part in np.array_split(starts, count)][1:]
+        for part in np.split(rows[order], cuts):
+            for start in range(0, len(part), max(size, MOST_COPIES)):
+                yield self._batch(
+                    plan, np.sort(part[start : start + max(size, MOST_COPIES)]), context
+                )
+
+    def _batch(self, plan: Plan, rows: np.ndarray, context: Context) -> Batch:
+        items = [self._item(number) for number in plan.items[rows].tolist()]
+
+        def chosen(flags: np.ndarray) -> list[Item]:
+            return [item for item, flag in zip(items, flags[rows], strict=True) if flag]
+
+        return Batch(
+            context,
+            items,
+            todo={step: some for step, flags in plan.todo.items() if (some := chosen(flags))},
+            outputs={out: some for out, flags in plan.outputs.items() if (some := chosen(flags))},
+            stored={
+                item.key(step): packs[number]
+                for step, (packs, numbers) in plan.stored.items()
+                for item, number in zip(items, numbers[rows].tolist(), strict=True)
+                if number != ABSENT
+            },
+        )
+
+    def _item(self, number: int) -> Item:
+        files = {role: self.dataset.files[role][number] for role in self.digests}
+        return Item(
+            number,
+            self.dataset.names[number],
+            urls={
+                role: file.url
+                for role, file in files.items()
+                if file and self._usable[role][number]
+            },
+            digests={role: column[number].decode() for role, column in self.digests.items()},
+        )

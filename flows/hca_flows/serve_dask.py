@@ -1,0 +1,53 @@
+"""The process behind a local cluster: a scheduler, and nannies that restart their workers."""
+
+import argparse
+import asyncio
+import os
+from typing import Any
+
+import dask
+from distributed import Nanny, Scheduler
+from distributed.utils import get_mp_context
+
+LOOPBACK: dict[str, Any] = {
+    "host": "127.0.0.1",
+    "dashboard": False,
+    "dashboard_address": "127.0.0.1:0",
+}
+
+
+async def serve(workers: int, accelerators: list[str], preload: list[str]) -> None:
+    dask.config.set(
+        {
+            # The driver halves a batch whose worker died: that finds the cause, retries do not.
+            "distributed.scheduler.allowed-failures": 0,
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            "distributed.worker.profile.enabled": False,
+            "distributed.worker.multiprocessing-method": "forkserver",
+            "distributed.admin.tick.interval": "500ms",
+            "distributed.admin.system-monitor.gil.enabled": False,
+        }
+    )
+    # Imported once and then forked, torch costs its seconds once, and a dead worker is soon back.
+    get_mp_context().set_forkserver_preload(["distributed", "hca_flows.flow", *preload])
+    async with Scheduler(port=0, **LOOPBACK) as scheduler:
+        print(scheduler.address, flush=True)
+        os.dup2(2, 1)  # nobody reads the pipe after that line
+        kinds: list[dict[str, Any]] = [{} for _ in range(workers)]
+        kinds += [
+            {"resources": {"GPU": 1}, "env": {"CUDA_VISIBLE_DEVICES": a}} for a in accelerators
+        ]
+        nannies = [
+            Nanny(scheduler.address, nthreads=1, memory_limit=0, **LOOPBACK, **kind)
+            for kind in kinds
+        ]
+        await asyncio.gather(*nannies, scheduler.finished())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workers", type=int)
+    parser.add_argument("--accelerators", nargs="*")
+    parser.add_argument("--preload", nargs="*")
+    asyncio.run(serve(**vars(parser.parse_args())))

@@ -1,0 +1,135 @@
+"""Several methods on several datasets, as a config file lists them."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, ValidationError
+
+from hca_core.methods import configure
+from hca_core.settings import Settings, SettingsError, describe_invalid
+from hca_core.stage import Node, Source
+from hca_flows.api import attach_maps, find_scored_photos
+from hca_flows.config import beside, read_config, split_config
+from hca_flows.job import Job
+from hca_flows.options import Options
+from hca_flows.pipeline import execute
+from hca_flows.report.documents import report
+from hca_flows.report.page import render_page
+from hca_flows.report.tables import csv_bytes, latex_table
+from hca_flows.summary import HEADLINE, Summary
+from hca_storage.datasets import find_masks
+from hca_storage.folders import Location
+from hca_storage.outputs import publish
+
+Name = Annotated[str, Field(pattern=r"^\w[\w .+-]*$")]  # it becomes a folder's name
+
+
+class DatasetEntry(Settings):
+    images: str | None = None
+    """The photos, or the dataset's root."""
+    masks: str | None = None
+    maps: dict[str, str] = {}
+    """Other methods' folders, by name."""
+
+
+class Suite(Settings):
+    datasets: dict[Name, DatasetEntry] = Field(min_length=1)
+    methods: dict[str, dict[str, Any]] = {}
+    """Ours, by name: each has settings, and may have a ``method`` and a ``quality``."""
+    common: bool = False
+    out: str | None = None
+    options: Options
+
+    @classmethod
+    def read(cls, path: Location, **overrides: Any) -> Self:
+        keys = [key for key in cls.model_fields if key != "options"]
+        given, unknown = split_config(read_config(path), keys)
+        if isinstance(given.get("out"), str):
+            given["out"] = beside(path, given["out"])
+        given |= overrides
+        options = Options().updated({key: given.pop(key) for key in given.keys() - keys})
+        try:
+            suite = cls.model_validate({**given, **unknown, "options": options})
+        except ValidationError as error:
+            raise SettingsError(f"{path}: {describe_invalid(error)}") from None
+        suite.graphs()
+        datasets = {name: _located(entry, path) for name, entry in suite.datasets.items()}
+        return suite.model_copy(update={"datasets": datasets})
+
+    def graphs(self) -> dict[str, Node | Source]:
+        graphs: dict[str, Node | Source] = {}
+        for name, entry in self.methods.items():
+            settings = dict(entry)
+            method, quality = settings.pop("method", name), settings.pop("quality", "balanced")
+            graphs[name] = configure(str(method), settings, str(quality)).graph()
+        return graphs
+
+    def jobs(self, command: str) -> dict[str, Job]:
+        """A job for each dataset, with its report in a sub-folder of ``out``."""
+        jobs = {}
+        for name, entry in self.datasets.items():
+            if not (self.methods or entry.maps) or self.methods.keys() & entry.maps:
+                raise SettingsError(f"datasets.{name} needs maps or methods, with distinct names")
+            if entry.images:
+                dataset = find_scored_photos(entry.images, entry.masks)
+            elif entry.masks and not self.methods:
+                dataset = find_masks(entry.masks)
+            else:
+                raise SettingsError(f"datasets.{name} needs images")
+            out = self.out and f"{self.out}/{name}"
+            maps = {**self.graphs(), **attach_maps(dataset, entry.maps, out)}
+            jobs[name] = Job(
+                f"{command} {name}", dataset.complete() if self.common else dataset, maps, out
+            )
+            jobs[name].documents += report(jobs[name])
+        return jobs
+
+
+def _located(entry: DatasetEntry, config: Location) -> DatasetEntry:
+    return DatasetEntry(
+        images=entry.images and beside(config, entry.images),
+        masks=entry.masks and beside(config, entry.masks),
+        maps={name: beside(config, path) for name, path in entry.maps.items()},
+    )
+
+
+def evaluate_suite(config: Location, **overrides: Any) -> Summary:
+    """Score each dataset. Metrics and failures are named ``dataset/…``."""
+    suite = Suite.read(config, **overrides)
+    summaries = {name: execute(job, suite.options) for name, job in suite.jobs("eval").items()}
+    if suite.out and not suite.options.dry_run:
+        by_dataset = {name: summary.metrics for name, summary in summaries.items()}
+        rows = (
+            [dataset, method, *(values[name] for name in HEADLINE)]
+            for dataset, metrics in by_dataset.items()
+            for method, values in metrics.items()
+        )
+        files = {
+            "table.tex": latex_table(by_dataset),
+            "table.csv": csv_bytes(["dataset", "method", *HEADLINE], rows),
+            "report.html": render_page("suite.html", by_dataset=by_dataset),
+        }
+        publish(suite.out, files, clean=suite.options.clean)
+    return merge(summaries)
+
+
+def merge(summaries: dict[str, Summary]) -> Summary:
+    merged = Summary(images=0)
+    for name, summary in summaries.items():
+        merged.images += summary.images
+        merged.scored += summary.scored
+        merged.written += summary.written
+        merged.run = summary.run
+        merged.failed += [{**each, "file": f"{name}/{each['file']}"} for each in summary.failed]
+        merged.metrics |= {f"{name}/{method}": each for method, each in summary.metrics.items()}
+        merged.resized |= {f"{name}/{method}": each for method, each in summary.resized.items()}
+        _add(merged.stages, summary.stages)
+        _add(merged.seconds, summary.seconds)
+    return merged
+
+
+def _add(totals: dict[str, Any], more: dict[str, Any]) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict):
+            _add(totals.setdefault(key, {}), value)
+        else:
+            totals[key] = totals.get(key, 0) + value

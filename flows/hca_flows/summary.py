@@ -1,0 +1,48 @@
+"""What a run reports: the object behind ``--json``."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from hca_flows.job import Finished
+
+HEADLINE = {
+    "max_f": "max F",
+    "adaptive_f": "adaptive F",
+    "mae": "MAE",
+    "iou": "IoU",
+    "s_measure": "S",
+    "max_e": "max E",
+    "weighted_f": "weighted F",
+    "mse": "MSE",
+}
+
+
+@dataclass
+class Summary:
+    images: int
+    failed: list[dict[str, str]] = field(default_factory=list)
+    """``file`` and ``reason`` for each image that failed."""
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Images ``computed`` and ``reused`` by each stage; in a dry run, ``reasons`` too."""
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    scored: int = 0
+    """The images that the metrics cover, which are the same for every method."""
+    resized: dict[str, int] = field(default_factory=dict)
+    """How many of each method's maps were resized to their masks."""
+    written: int = 0
+    """Pictures written to the output folder."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """The workers' time by stage, and the run's ``total`` by the clock."""
+    run: str | None = None
+    """The id of the run's record; None in a dry run."""
+    details: Finished | None = field(default=None, repr=False)
+
+    def as_json(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "details"}
+
+    def headline(self) -> dict[str, dict[str, float]]:
+        """The main metrics, under the names that papers use."""
+        return {
+            method: {title: metrics[name] for name, title in HEADLINE.items()}
+            for method, metrics in self.metrics.items()
+        }

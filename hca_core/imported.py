@@ -1,0 +1,15 @@
+"""Other methods' maps as inputs."""
+
+import numpy as np
+
+from hca_core.resizing import resize
+from hca_core.scaling import min_max, to_grey
+from hca_core.stage import Arrays, stage
+from hca_core.working_copy import inside_frame
+
+
+@stage("imported", stored=False, cost_ms=1)
+def cropped_map(imported: np.ndarray, working: Arrays) -> np.ndarray:
+    """The map over the working copy, stretched to the full range."""
+    small = resize(inside_frame(imported, working["margins"]), working["pixels"].shape)
+    return to_grey(min_max(small.astype(np.float32)))

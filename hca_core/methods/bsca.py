@@ -1,0 +1,23 @@
+"""``bsca``: HCA's predecessor, on colour alone (Qin et al., CVPR 2015)."""
+
+from hca_core.automata import Automata
+from hca_core.background_prior import BackgroundPriorSettings, background_prior
+from hca_core.colour import lab_grid
+from hca_core.finish import FinishSettings
+from hca_core.sca import ScaSettings
+from hca_core.stage import Node
+from hca_core.superpixels import SuperpixelSettings, superpixels
+
+
+class Bsca(Automata):
+    superpixels: SuperpixelSettings = SuperpixelSettings(scales=(300,))
+    prior: BackgroundPriorSettings = BackgroundPriorSettings()
+    sca: ScaSettings = ScaSettings(
+        steps=20, dynamics="released", weights={"lab": 1}, sharpness=10, join_border_first=True
+    )
+    finish: FinishSettings = FinishSettings(radius=0, steepness=0)
+
+    def inputs(self, working: Node) -> dict[str, Node]:
+        lab, scale = lab_grid(self.grid, working=working), max(self.superpixels.scales)
+        labels = superpixels(self.superpixels.at(scale), lab=lab, label=str(scale))
+        return {"prior": background_prior(self.prior, labels=labels, lab=lab)}

@@ -1,0 +1,36 @@
+"""``hca``: the paper's method on VGG16, with the dynamics of its authors' program."""
+
+from hca_core.automata import Automata
+from hca_core.cca import CcaSettings
+from hca_core.finish import FinishSettings
+from hca_core.sca import ScaSettings
+from hca_core.stage import Node
+from hca_core.superpixels import SuperpixelSettings
+from hca_core.vgg import LAYERS, VggSettings, vgg_features, vgg_layers
+from hca_core.working_copy import ImageSettings
+
+
+class Hca(Automata):
+    layer_names = tuple(LAYERS)
+
+    image: ImageSettings = ImageSettings(remove_frame=True)
+    features: VggSettings = VggSettings()
+    superpixels: SuperpixelSettings = SuperpixelSettings(scales=(120, 140, 160, 180, 200))
+    sca: ScaSettings = ScaSettings(
+        steps=20,
+        dynamics="released",
+        weights={"lab": 0.15, "pool1": 0.325, "pool5": 0.675},
+        sharpness=19,
+        coherence_floor=0,
+        coherence_range=0.9,
+        join_border_first=True,
+    )
+    cca: CcaSettings = CcaSettings(steps=6, vote=0.04)
+    finish: FinishSettings = FinishSettings(radius=0, steepness=0)
+
+    def inputs(self, working: Node) -> dict[str, Node]:
+        compared = [name for name, weight in self.sca.weights.items() if weight and name != "lab"]
+        if not compared:
+            return {}
+        stored = self.features.updated({"layers": [*self.features.layers, *compared]})
+        return {"layers": vgg_layers(features=vgg_features(stored, working=working))}

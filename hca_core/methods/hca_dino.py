@@ -1,0 +1,20 @@
+"""``hca-dino``: the automata on DINO's features and a prior from their cuts. Nothing is trained."""
+
+from hca_core.automata import Automata
+from hca_core.cut_prior import CutPriorSettings, cut_prior
+from hca_core.dino import DinoSettings, dino_features, dino_layers
+from hca_core.stage import Node
+
+
+class HcaDino(Automata):
+    layer_names = ("keys",)
+
+    features: DinoSettings = DinoSettings()
+    prior: CutPriorSettings = CutPriorSettings()
+
+    def inputs(self, working: Node) -> dict[str, Node]:
+        features = dino_features(self.features, working=working)
+        return {
+            "layers": dino_layers(features=features),
+            "prior": cut_prior(self.prior, features=features),
+        }

@@ -1,0 +1,57 @@
+"""The objects in a map: boxes as in the Deep Salience paper, and run-length masks."""
+
+import cv2
+import numpy as np
+
+from hca_core.stage import Arrays, stage
+
+SPECK = 0.001  # regions below this share of the picture are dropped
+OBJECT_MEANS, PART_MEANS = 2, 3
+
+
+def salient_boxes(grey: np.ndarray, means: float) -> np.ndarray:
+    """(x, y, width, height) of each region at or above ``means`` × the mean, largest first.
+
+    Examples
+    --------
+    >>> grey = np.zeros((4, 6), dtype=np.uint8)
+    >>> grey[1:3, 2:5] = 200
+    >>> salient_boxes(grey, 2).tolist()
+    [[2, 1, 3, 2]]
+    """
+    # A large object lifts the threshold past every value; its brightest part must still pass.
+    threshold = min(means * grey.mean(), 0.98 * grey.max())
+    return _regions(grey >= max(threshold, 1))[2][:, :4]
+
+
+def _regions(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The label of each pixel; the labels that count; and their boxes and areas."""
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    order = 1 + np.argsort(-statistics[1:, cv2.CC_STAT_AREA], kind="stable")
+    order = order[statistics[order, cv2.CC_STAT_AREA] >= SPECK * mask.size]
+    return labels, order, statistics[order]
+
+
+@stage("boxes", cost_ms=2)
+def boxes(saliency: np.ndarray) -> Arrays:
+    return {
+        "objects": salient_boxes(saliency, OBJECT_MEANS),
+        "parts": salient_boxes(saliency, PART_MEANS),
+        "shape": np.array(saliency.shape),
+    }
+
+
+@stage("instances", cost_ms=3)
+def instances(saliency: np.ndarray) -> Arrays:
+    """Each region of the binary mask: its box and area, mean saliency, and COCO's run lengths."""
+    labels, kept, statistics = _regions(saliency >= 128)
+    rows = saliency.shape[0]
+    result = {"shape": np.array(saliency.shape), "statistics": statistics}
+    means = []
+    for number, (label, (left, _, width, _, _)) in enumerate(zip(kept, statistics, strict=True)):
+        inside = labels[:, left : left + width] == label
+        means.append(saliency[:, left : left + width][inside].mean() / 255)
+        changes = np.flatnonzero(np.diff(inside.T.ravel(), prepend=False, append=False))
+        runs = np.diff(changes + int(left) * rows, prepend=0, append=saliency.size)
+        result[f"runs{number}"] = np.trim_zeros(runs, "b")
+    return {**result, "scores": np.array(means)}

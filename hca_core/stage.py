@@ -1,0 +1,141 @@
+"""Stages, and the graphs that methods build from them.
+
+The planner, the workers and the in-memory ``saliency`` all walk these graphs, so they need no
+change when a method is added.
+"""
+
+import pkgutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from hca_core.settings import Settings
+
+Arrays = dict[str, np.ndarray]
+Result = np.ndarray | Arrays
+
+
+@dataclass(frozen=True)
+class Source:
+    """One of an item's files: its photo, its mask or another method's map."""
+
+    role: str
+    kind: Literal["image", "mask", "map"]
+
+    @property
+    def sources(self) -> tuple["Source", ...]:
+        return (self,)
+
+
+IMAGE = Source("image", "image")
+MASK = Source("mask", "mask")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A pure function of one image's inputs. Declare it with ``@stage``."""
+
+    name: str
+    function: Callable[..., Result]
+    cost_ms: float
+    stored: bool
+    network: bool
+    picture: Literal["map", "labels"] | None
+
+    def __call__(
+        self, settings: Settings | None = None, /, *, label: str = "", **inputs: "Inputs"
+    ) -> "Node":
+        """Place the stage in a graph. ``label`` tells apart nodes of one stage, such as scales."""
+        return Node(self, settings, inputs, label)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The decorator took the function's name, so workers look the stage up under it.
+        return pkgutil.resolve_name, (f"{self.function.__module__}:{self.function.__name__}",)
+
+
+def stage(
+    name: str,
+    *,
+    cost_ms: float = 5,
+    stored: bool = True,
+    network: bool = False,
+    picture: Literal["map", "labels"] | None = None,
+) -> Callable[[Callable[..., Result]], Stage]:
+    """Declare ``function(settings, **inputs)``, which returns an array or a dict of arrays.
+
+    Parameters
+    ----------
+    name
+        What plans, the store and ``open_store`` call the stage.
+    cost_ms
+        Rough time an image on one core. It decides whether a job is worth starting Dask for.
+    stored
+        False for a result that is cheaper to compute again than to keep.
+    network
+        True if the function runs a network. It is then given ``device`` too, and goes to a
+        worker with a GPU where there is one.
+    picture
+        How the report draws the result, if at all.
+    """
+    return lambda function: Stage(name, function, cost_ms, stored, network, picture)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A stage with its settings and inputs."""
+
+    stage: Stage
+    settings: Settings | None
+    inputs: dict[str, "Inputs"]
+    label: str = ""
+
+    @cached_property
+    def parents(self) -> tuple["Node | Source", ...]:
+        groups = (given if isinstance(given, list) else [given] for given in self.inputs.values())
+        return tuple(parent for group in groups for parent in group)
+
+    @cached_property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(dict.fromkeys(source for parent in self.parents for source in parent.sources))
+
+    def compute(self, values: list[Result], device: str) -> Result:
+        """Call the stage's function, given a value for each of ``parents``."""
+        remaining = iter(values)
+        arguments: dict[str, Any] = {
+            name: [next(remaining) for _ in given] if isinstance(given, list) else next(remaining)
+            for name, given in self.inputs.items()
+        }
+        if self.stage.network:
+            arguments["device"] = device
+        if self.settings is not None:
+            arguments["settings"] = self.settings
+        return self.stage.function(**arguments)
+
+
+Inputs = Node | Source | list[Node] | list[Source] | list[Node | Source]
+
+
+def walk(*targets: Node) -> Iterator[Node]:
+    """Yield each node once, after its inputs."""
+    seen: set[Node] = set()
+
+    def visit(node: Node | Source) -> Iterator[Node]:
+        if isinstance(node, Node) and node not in seen:
+            seen.add(node)
+            for parent in node.parents:
+                yield from visit(parent)
+            yield node
+
+    for target in targets:
+        yield from visit(target)
+
+
+def evaluate(target: Node, sources: dict[Source, np.ndarray], device: str = "auto") -> Any:
+    """Compute a graph in memory."""
+    values: dict[Any, Result] = {source: array for source, array in sources.items()}  # noqa: C416
+    for node in walk(target):
+        values[node] = node.compute([values[parent] for parent in node.parents], device)
+    return values[target]

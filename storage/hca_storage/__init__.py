@@ -1,0 +1,5 @@
+"""Bytes: finding datasets, decoding images, the zarr store and run records."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,174 @@
+"""Files and folders, local or at any fsspec URL."""
+
+import contextlib
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+
+from hca_storage.errors import InputError
+from hca_storage.redaction import redact
+
+Location = str | os.PathLike[str]
+
+# A file written twice within the file system's clock tick can keep its times, so younger files
+# get no version and are hashed again.
+SETTLING_NS = 2_000_000_000
+
+
+class File(NamedTuple):
+    folder: str
+    name: str
+    """The path below ``folder``, with forward slashes."""
+    version: str
+    """Changes when the content does; empty if that cannot be relied on."""
+
+    @property
+    def url(self) -> str:
+        return f"{self.folder}/{self.name}"
+
+
+def is_remote(url: str) -> bool:
+    return "://" in url
+
+
+def to_url(location: Location) -> str:
+    """A form that means the same to every process: an absolute path, or the URL."""
+    text = os.fspath(location).removeprefix("file://")
+    return text.rstrip("/") if is_remote(text) else os.path.abspath(Path(text).expanduser())  # noqa: PTH100
+
+
+def connect(url: str) -> tuple[AbstractFileSystem, str]:
+    try:
+        return url_to_fs(url, use_listings_cache=False)  # other runs write while we read
+    except (ImportError, ValueError) as error:
+        raise InputError(redact(f"{url}: {error}")) from None
+
+
+def read_bytes(url: str, limit: int | None = None) -> bytes:
+    if is_remote(url):
+        filesystem, path = connect(url)
+        return filesystem.cat_file(path, end=limit)
+    with Path(url).open("rb") as file:
+        return file.read(limit)
+
+
+def single_file(url: str) -> File | None:
+    """The file at ``url``, or None if that is a folder. Raises FileNotFoundError."""
+    folder, _, name = url.rpartition("/")
+    if not is_remote(url):
+        status = Path(url).stat()
+        return File(folder, name, _local_version(status)) if Path(url).is_file() else None
+    filesystem, path = connect(url)
+    details = filesystem.info(path)
+    return File(folder, name, _remote_version(details)) if details["type"] == "file" else None
+
+
+class Folder:
+    def __init__(self, location: Location) -> None:
+        self.url = to_url(location)
+
+    def __str__(self) -> str:
+        return redact(self.url)
+
+    def read(self, name: str) -> bytes:
+        return read_bytes(f"{self.url}/{name}")
+
+    def write(self, name: str, content: bytes, *, sync: bool = True, staging: str = "") -> None:
+        """Readers see the whole file or none. ``staging`` is the sub-folder for the partial one."""
+        if is_remote(self.url):
+            filesystem, path = connect(f"{self.url}/{name}")
+            if not filesystem.async_impl:  # object stores have no folders, only buckets
+                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            filesystem.pipe_file(path, content)
+            return
+        target = Path(self.url, name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = Path(self.url, staging or target.parent, f".{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def exists(self, name: str) -> bool:
+        filesystem, path = connect(f"{self.url}/{name}")
+        return bool(filesystem.exists(path))
+
+    def delete(self, name: str, *, recursive: bool = False) -> None:
+        filesystem, path = connect(f"{self.url}/{name}")
+        with contextlib.suppress(FileNotFoundError):
+            # rm would expand brackets and stars in a user's file name; rm_file does not.
+            filesystem.rm(path, recursive=True) if recursive else filesystem.rm_file(path)
+
+    def names(self, below: str = "") -> list[str]:
+        """What is directly in a sub-folder, hidden files apart."""
+        filesystem, path = connect(f"{self.url}/{below}".rstrip("/"))
+        try:
+            found = filesystem.ls(path, detail=False)
+        except FileNotFoundError:
+            return []
+        names = (entry.rpartition("/")[2] for entry in found)
+        return sorted(name for name in names if name and not name.startswith("."))
+
+    def sizes_and_times(self, below: str) -> dict[str, tuple[int, float]]:
+        """Bytes and time of writing of every file under a sub-folder."""
+        filesystem, path = connect(f"{self.url}/{below}")
+        return {
+            name.removeprefix(f"{path}/"): (details["size"], _written(details))
+            for name, details in filesystem.find(path, detail=True).items()
+        }
+
+    def walk(self, skip: Callable[[str], bool] = lambda name: False) -> Iterator[File]:
+        """Every file, through links, except files and folders whose own name is skipped."""
+        if not is_remote(self.url):
+            yield from self._walk_local("", skip, {os.path.realpath(self.url)})
+            return
+        filesystem, path = connect(self.url)
+        for found, details in filesystem.find(path, detail=True).items():
+            name = found.removeprefix(f"{path.rstrip('/')}/")
+            if not name.endswith("/") and not any(map(skip, name.split("/"))):
+                yield File(self.url, name, _remote_version(details))
+
+    def _walk_local(
+        self, below: str, skip: Callable[[str], bool], above: set[str]
+    ) -> Iterator[File]:
+        with os.scandir(f"{self.url}/{below}") as entries:
+            for entry in entries:
+                if skip(entry.name):
+                    continue
+                if entry.is_symlink() and not Path(entry).exists():
+                    yield File(self.url, below + entry.name, "")  # reading it names the cause
+                elif entry.is_file():
+                    yield File(self.url, below + entry.name, _local_version(entry.stat()))
+                elif entry.is_dir():
+                    real = os.path.realpath(entry)
+                    if not any(f"{path}/".startswith(f"{real}/") for path in above):
+                        yield from self._walk_local(f"{below}{entry.name}/", skip, above | {real})
+
+
+def _local_version(status: os.stat_result) -> str:
+    if time.time_ns() - status.st_ctime_ns < SETTLING_NS:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _remote_version(details: dict[str, Any]) -> str:
+    return str(details.get("ETag") or details.get("etag") or "")
+
+
+def _written(details: dict[str, Any]) -> float:
+    moment = details.get("mtime") or details.get("LastModified") or details.get("last_modified")
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    return float(moment or time.time())

@@ -1,0 +1,46 @@
+"""The nights of a nightly evaluation. They hold their own scores, so ``gc`` cannot harm them."""
+
+from hca_storage.errors import InputError
+from hca_storage.folders import Folder
+from hca_storage.records import read_record, write_record
+from hca_storage.runs import Record
+
+
+class History:
+    """One evaluation's nights, and the baseline of each of its series (a method on a dataset)."""
+
+    def __init__(self, store: Folder, name: str) -> None:
+        self.store, self.below = store, f"nightly/{name}"
+
+    def nights(self) -> list[Record]:
+        """Summaries, oldest first."""
+        return [self._read(f"nights/{name}") for name in self.store.names(f"{self.below}/nights")]
+
+    def add_night(self, summary: Record, series: dict[str, Record]) -> None:
+        self._write("latest.json", series)
+        self._write(f"nights/{summary['id']}.json", summary)
+
+    def latest(self) -> dict[str, Record]:
+        """The newest night's per-image scores, by series."""
+        return self._read("latest.json")
+
+    def baseline(self) -> dict[str, Record]:
+        return self._read("baseline.json")
+
+    def set_baseline(self, series: dict[str, Record]) -> None:
+        self._write("baseline.json", series)
+
+    def _write(self, name: str, content: Record) -> None:
+        write_record(self.store, f"{self.below}/{name}", content)
+
+    def _read(self, name: str) -> Record:
+        content = read_record(self.store, f"{self.below}/{name}")
+        # Starting afresh from a damaged baseline would pass a regression in silence.
+        if content is None and self.store.exists(f"{self.below}/{name}"):
+            raise InputError(f"{self.store}/{self.below}/{name} is damaged; restore or delete it")
+        return content or {}
+
+
+def baseline_runs(store: Folder) -> set[str]:
+    baselines = (History(store, name).baseline() for name in store.names("nightly"))
+    return {series["run"] for baseline in baselines for series in baseline.values()}

@@ -1,0 +1,70 @@
+"""The pictures in a folder, without the stray files around them."""
+
+import mimetypes
+import posixpath
+from collections.abc import Iterator
+
+from hca_storage.errors import InputError
+from hca_storage.folders import File, Folder, Location, read_bytes, single_file, to_url
+from hca_storage.opening import is_image
+from hca_storage.receipts import RECEIPTS, read_receipts
+from hca_storage.redaction import redact
+from hca_storage.store import MARKER
+
+JPEG = frozenset({".jpg", ".jpeg", ".jpe", ".jfif"})
+PICTURES = JPEG | {".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".hif"}
+PICTURES |= {".gif", ".ppm", ".pgm", ".pbm", ".jp2"}
+# Camera raw files begin like a TIFF, but only their thumbnail could be read.
+RAW = frozenset({".dng", ".cr2", ".nef", ".nrw", ".arw", ".pef", ".srw"})
+JUNK = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+HEADER_BYTES = 1 << 18
+
+
+def split_extension(name: str) -> tuple[str, str]:
+    stem, extension = posixpath.splitext(name)
+    return stem, extension.lower()
+
+
+def locate(location: Location) -> File | Folder:
+    try:
+        return single_file(to_url(location)) or Folder(location)
+    except OSError as error:
+        cause = "no such file or folder" if isinstance(error, FileNotFoundError) else error
+        raise InputError(redact(f"{location}: {cause}")) from None
+
+
+def list_pictures(folder: Folder, own_maps: bool = False) -> list[File]:
+    """In name order, without stores and what runs wrote; ``own_maps`` keeps the runs' maps."""
+    try:
+        files = list(
+            folder.walk(lambda name: name != RECEIPTS and (name[0] == "." or name in JUNK))
+        )
+    except OSError as error:
+        raise InputError(redact(f"cannot list {folder}: {error}")) from None
+    closed = tuple(file.name.rpartition(MARKER)[0] for file in files if MARKER in file.name)
+    ours = set(_written_by_runs(folder, files, own_maps))
+    return sorted(
+        file
+        for file in files
+        if not (file.name.startswith(closed) or file.name in ours or RECEIPTS in file.name)
+        and _is_picture(file)
+    )
+
+
+def _written_by_runs(folder: Folder, files: list[File], own_maps: bool) -> Iterator[str]:
+    for below in {file.name.partition(RECEIPTS)[0] for file in files if RECEIPTS in file.name}:
+        for name, receipts in read_receipts(Folder(f"{folder.url}/{below}"))[0].items():
+            if not (own_maps and receipts[-1].kind == "map"):
+                yield below + name
+
+
+def _is_picture(file: File) -> bool:
+    extension = split_extension(file.name)[1]
+    if extension in PICTURES:
+        return True
+    if extension in RAW or extension in mimetypes.types_map:
+        return False
+    try:
+        return is_image(read_bytes(file.url, HEADER_BYTES))
+    except OSError:
+        return False

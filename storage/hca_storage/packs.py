@@ -1,0 +1,161 @@
+"""Packs: the results of one stage for one batch, concatenated in a zarr array.
+
+The manifest is written last and is the commit, so writers need no locks. zarr reads a lost chunk
+as zeros, so every read is checked against the manifest. docs/store.md gives the format.
+"""
+
+import math
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hca_storage.errors import DamagedPackError
+from hca_storage.folders import Folder, connect, is_remote
+from hca_storage.records import read_record, write_record
+
+Result = np.ndarray | dict[str, np.ndarray]
+
+PACK_BYTES = 64 << 20  # a fuller pack is committed early, which bounds a worker's memory
+CHUNK_BYTES = 512 << 10
+
+
+class StoredFailure(NamedTuple):
+    source: int
+    """Which of the subject's files is at fault."""
+    reason: str
+
+
+@dataclass
+class PackWriter:
+    """Collects results under one recipe. ``committed`` says which pack each has gone to."""
+
+    store: Folder
+    recipe: str
+    committed: dict[str, str] = field(default_factory=dict)
+    _content: bytearray = field(default_factory=bytearray)
+    _entries: dict[str, Any] = field(default_factory=dict)
+    _failed: dict[str, StoredFailure] = field(default_factory=dict)
+
+    def add(self, subject: str, result: Result) -> None:
+        arrays = result if isinstance(result, dict) else {"": result}
+        if any(array.dtype.kind not in "biuf" for array in arrays.values()):
+            raise TypeError(f"{self.recipe}: a stage must return arrays of numbers")
+        raw = b"".join(array.tobytes() for array in arrays.values())
+        self._entries[subject] = {
+            "offset": len(self._content),
+            "size": len(raw),
+            "crc32": zlib.crc32(raw),
+            "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
+        }
+        self._content += raw
+        if len(self._content) >= PACK_BYTES:
+            self.commit()
+
+    def add_failure(self, subject: str, failure: StoredFailure) -> None:
+        self._failed[subject] = failure
+
+    def commit(self) -> None:
+        if not self._entries and not self._failed:
+            return
+        pack = uuid.uuid4().hex
+        if self._content:
+            for name, content in _as_zarr(self._content).items():
+                self.store.write(f"packs/{self.recipe}/{pack}/{name}", content)
+        manifest = {"entries": self._entries, "failed": self._failed}
+        write_record(self.store, manifest_name(self.recipe, pack), manifest)
+        self.committed |= dict.fromkeys(self._entries, pack)
+        self._content, self._entries, self._failed = bytearray(), {}, {}
+
+
+def _as_zarr(content: bytearray) -> dict[str, bytes]:
+    # Built in memory, because zarr's own stores neither sync nor write atomically.
+    import zarr.codecs
+
+    files: dict[str, Any] = {}
+    chunk = min(CHUNK_BYTES, len(content))
+    zarr.create_array(
+        zarr.storage.MemoryStore(files),
+        data=np.frombuffer(content, dtype=np.uint8),
+        chunks=(chunk,),
+        shards=(math.ceil(len(content) / chunk) * chunk,),
+        compressors=zarr.codecs.ZstdCodec(level=1),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        config={"write_empty_chunks": True},
+    )
+    return {name: buffer.to_bytes() for name, buffer in files.items()}
+
+
+def manifest_name(recipe: str, pack: str) -> str:
+    return f"manifests/{recipe}/{pack}.json"
+
+
+def withdraw(store: Folder, recipe: str, pack: str) -> None:
+    """Make a pack cease to exist. ``gc`` frees its space."""
+    store.delete(manifest_name(recipe, pack))
+
+
+class Pack:
+    """A committed pack. One that proves damaged is withdrawn, and raises ``DamagedPackError``."""
+
+    def __init__(self, store: Folder, recipe: str, name: str) -> None:
+        self.store, self.recipe, self.name = store, recipe, name
+        manifest = read_record(store, manifest_name(recipe, name))
+        if manifest is None:
+            raise self._damaged("its manifest is missing or damaged")
+        self.entries: dict[str, Any] = manifest["entries"]
+        self.failed = {
+            subject: StoredFailure(*pair) for subject, pair in manifest["failed"].items()
+        }
+        self._array: Any = None
+
+    def read(self, subjects: Iterable[str]) -> Iterator[tuple[str, Result]]:
+        """Results in the pack's order. Neighbours are fetched together."""
+        runs: list[list[str]] = []
+        end = -CHUNK_BYTES
+        for subject in sorted(set(subjects), key=lambda each: self.entries[each]["offset"]):
+            if self.entries[subject]["offset"] - end >= CHUNK_BYTES:
+                runs.append([])
+            runs[-1].append(subject)
+            end = self.entries[subject]["offset"] + self.entries[subject]["size"]
+        for run in runs:
+            start, last = self.entries[run[0]]["offset"], self.entries[run[-1]]
+            content = self._fetch(start, last["offset"] + last["size"])
+            for subject in run:
+                entry = self.entries[subject]
+                raw = content[entry["offset"] - start :][: entry["size"]]
+                if zlib.crc32(raw.data) != entry["crc32"] or len(raw) != entry["size"]:
+                    raise self._damaged("a result fails its checksum")
+                yield subject, _unpack(raw, entry["arrays"])
+
+    def _fetch(self, start: int, end: int) -> np.ndarray:
+        import zarr
+
+        if start == end:
+            return np.empty(0, dtype=np.uint8)
+        url = f"{self.store.url}/packs/{self.recipe}/{self.name}"
+        try:
+            if self._array is None:
+                place: Any = connect(url)[0].get_mapper(connect(url)[1]) if is_remote(url) else url
+                self._array = zarr.open_array(place, mode="r", zarr_format=3)
+            return np.ascontiguousarray(self._array[start:end], dtype=np.uint8)
+        except (ConnectionError, TimeoutError, PermissionError):
+            raise
+        except Exception as error:  # damage surfaces as any error of a parser or codec
+            raise self._damaged(f"it cannot be decoded ({type(error).__name__})") from error
+
+    def _damaged(self, cause: str) -> DamagedPackError:
+        withdraw(self.store, self.recipe, self.name)
+        return DamagedPackError(f"pack {self.recipe}/{self.name}: {cause}")
+
+
+def _unpack(raw: np.ndarray, layout: list[tuple[str, str, list[int]]]) -> Result:
+    arrays, offset = {}, 0
+    for name, dtype, shape in layout:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        arrays[name] = raw[offset : offset + size].copy().view(dtype).reshape(shape)
+        offset += size
+    return arrays.get("", arrays)

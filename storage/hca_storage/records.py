@@ -1,0 +1,45 @@
+"""Small files that prove themselves whole: JSON under a checksum, and arrays in a zip."""
+
+import io
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+
+from hca_storage.folders import Folder
+
+HEAD = b'{"crc32": "%08x", "content": '
+
+
+def write_record(folder: Folder, name: str, content: Any) -> None:
+    text = json.dumps(content).encode()
+    folder.write(name, HEAD % zlib.crc32(text) + text + b"}")
+
+
+def read_record(folder: Folder, name: str) -> Any | None:
+    """None if the file is missing or damaged."""
+    try:
+        raw = folder.read(name)
+    except FileNotFoundError:
+        return None
+    text = raw[len(HEAD % 0) : -1]
+    return json.loads(text) if raw == HEAD % zlib.crc32(text) + text + b"}" else None
+
+
+def write_table(folder: Folder, name: str, **columns: Any) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **columns)
+    folder.write(name, buffer.getvalue() + b"%08x" % zlib.crc32(buffer.getvalue()))
+
+
+def read_table(folder: Folder, name: str) -> dict[str, np.ndarray] | None:
+    """None if the file is missing or damaged."""
+    try:
+        raw = folder.read(name)
+    except FileNotFoundError:
+        return None
+    # The zip's own checksums do not cover its directory, so ours follows it.
+    if raw[-8:] != b"%08x" % zlib.crc32(raw[:-8]) or not raw[:-8]:
+        return None
+    return dict(np.load(io.BytesIO(raw[:-8]), allow_pickle=False))
