@@ -56,7 +56,7 @@ def dino_features(settings: DinoSettings, working: Arrays, device: str) -> Array
                 logits = queries[0, :, :1].float() @ keys[0].float().mT * block.attn.scale
                 attention.append(logits[:, 0].log_softmax(-1)[:, 1:])
             if remaining:  # nothing reads the last block's output
-                mixed = torch.nn.functional.scaled_dot_product_attention(queries, keys, values)
+                mixed = (queries * block.attn.scale @ keys.mT).softmax(-1) @ values
                 tokens = tokens + block.attn.proj(mixed.transpose(1, 2).flatten(2))
                 tokens = tokens + block.mlp(block.norm2(tokens))
         return {

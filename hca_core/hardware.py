@@ -27,5 +27,7 @@ def best_precision(device: str = "auto") -> Precision:
     else:
         from llvmlite.binding import get_host_cpu_features
 
-        native = resolve_device(device) == "cpu" and get_host_cpu_features().get("avx512bf16", False)
+        native = resolve_device(device) == "cpu" and get_host_cpu_features().get(
+            "avx512bf16", False
+        )
     return "bfloat16" if native else "float32"

@@ -4,6 +4,7 @@ All but the weighted F-measure are functions of the grey-level histograms of the
 background, so one pass over the pixels serves them all.
 """
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -54,7 +55,7 @@ def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
     lowest_levels = np.concatenate(
         [
             np.searchsorted((levels * 255).astype(np.uint8), thresholds),
-            np.searchsorted(levels, [min(2 * mean, 1), 0.5]),
+            np.searchsorted(levels, [min(2 * mean, 1), np.nextafter(0.5, 1)]),
         ]
     )
     at_or_above = np.pad(counts[:, ::-1].cumsum(axis=1)[:, ::-1], ((0, 0), (0, 1)))
@@ -73,7 +74,7 @@ def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
         "mae": (counts * errors).sum() / mask.size,
         "mse": (counts * errors**2).sum() / mask.size,
         "iou": hits[halfway] / max(area + false_hits[halfway], 1),
-        "s_measure": _s_measure(quadrants, levels),
+        "s_measure": _s_measure(quadrants, levels, prediction, centre),
         "max_e": e[thresholds].max(),
         "mean_e": e[thresholds].mean(),
         "adaptive_e": e[adaptive],
@@ -123,7 +124,9 @@ def _e_measure(hits: np.ndarray, false_hits: np.ndarray, area: int, size: int) -
     return total / max(size - 1, 1)
 
 
-def _s_measure(quadrants: np.ndarray, levels: np.ndarray) -> float:
+def _s_measure(
+    quadrants: np.ndarray, levels: np.ndarray, grey: np.ndarray, centre: tuple[int, int]
+) -> float:
     """Structure measure (Fan et al., ICCV 2017): half for the object, half for four regions."""
     background, foreground = quadrants.sum(axis=0)
     size = quadrants.sum()
@@ -132,9 +135,17 @@ def _s_measure(quadrants: np.ndarray, levels: np.ndarray) -> float:
     if not background.any():
         return foreground @ levels / size
     objects = _evenness(foreground, levels) + _evenness(background, 1 - levels)
-    regions = sum(
-        counts.sum() * _similarity(counts, levels) for counts in quadrants if counts.any()
-    )
+    rows, columns = ((slice(middle), slice(middle, None)) for middle in centre)
+    regions = 0.0
+    for counts, window in zip(quadrants, itertools.product(rows, columns), strict=True):
+        _, used = np.nonzero(counts)
+        if len(used) > 1:
+            regions += counts.sum() * _similarity(counts, levels)
+        elif len(used):
+            # Map and mask are both flat here. The reference then gives 1 or 0 by whether its
+            # floating-point mean comes out exact, so we take the mean as it does.
+            level = levels[used[0]]
+            regions += counts.sum() * (level in (0, 1) or levels[grey][window].mean() == level)
     return max(0, (objects + regions) / size / 2)
 
 
@@ -152,7 +163,7 @@ def _similarity(counts: np.ndarray, levels: np.ndarray) -> float:
     spread = histogram @ map_offset**2 + counts.sum(axis=1) @ mask_offset**2
     agreement = 4 * map_mean * mask_mean * (mask_offset @ counts @ map_offset)
     scale = (map_mean**2 + mask_mean**2) * spread
-    return agreement / (scale + EPSILON) if agreement else float(scale == 0)
+    return agreement / (scale + EPSILON) if agreement else 0.0
 
 
 @dataclass(frozen=True)

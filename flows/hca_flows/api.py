@@ -61,7 +61,7 @@ def run(
         crops' aspect, such as ``"16:9"``.
     """
     how, chosen = Options().updated(options), configure(method, settings, quality)
-    job = Job("run", find_photos(_listed(inputs), masks), {method: chosen.graph()}, out)
+    job = Job("run", find_photos(listed(inputs), masks), {method: chosen.graph()}, out)
     job.confidence = chosen.confidence()
     return execute(_with_files(job, export, aspect), how)
 
@@ -82,8 +82,8 @@ def refine(
 ) -> Summary:
     """Improve another method's maps. With masks, they are scored before and after."""
     how, automata = Options().updated(options), _automata(method, settings, quality)
-    dataset = find_photos(_listed(inputs), masks)
-    given = attach_maps(dataset, _named(maps, taken="refine"), out)
+    dataset = find_photos(listed(inputs), masks)
+    given = attach_maps(dataset, named(maps, taken="refine"), out)
     refined = automata.refine(*given.values())
     job = Job(
         "refine", dataset.complete() if common else dataset, {"refine": refined, **given}, out
@@ -110,7 +110,7 @@ def fuse(
 
     The ``cca`` settings are the fusion's; any others are the refining ``method``'s.
     """
-    how, folders = Options().updated(options), _named(maps, taken="fuse")
+    how, folders = Options().updated(options), named(maps, taken="fuse")
     if len(folders) < 2:
         raise InputError("fuse needs at least two folders of maps")
     overrides = dict(flatten(settings or {}))
@@ -118,7 +118,7 @@ def fuse(
     fusion = Fusion().updated({"cca": MCA} if mca else {}).updated(own)
     if images:
         automata = _automata(method, {k: overrides[k] for k in overrides.keys() - own}, quality)
-        dataset = find_photos(_listed(images), masks)
+        dataset = find_photos(listed(images), masks)
     else:
         dataset = maps_as_dataset({f"map:{name}": find_maps(url) for name, url in folders.items()})
         if masks:
@@ -140,9 +140,9 @@ def evaluate(
 ) -> Summary:
     """Score folders of maps, all on the same images. ``images`` only adds photos to the report."""
     how, dataset = Options().updated(options), find_masks(masks)
-    given = attach_maps(dataset, _named(maps), out)
+    given = attach_maps(dataset, named(maps), out)
     if images:
-        dataset.attach("image", list(filter(None, find_photos(_listed(images)).files["image"])))
+        dataset.attach("image", list(filter(None, find_photos(listed(images)).files["image"])))
     job = Job("eval", dataset.complete() if common else dataset, dict(given), out)
     job.documents += report(job)
     return execute(job, how)
@@ -176,21 +176,21 @@ def sweep(
 
 def find_scored_photos(inputs: Locations, masks: Location | None) -> Dataset:
     """Only the photos that have a mask."""
-    dataset = find_photos(_listed(inputs), masks)
+    dataset = find_photos(listed(inputs), masks)
     if not dataset.count("mask"):
         raise InputError("no masks were found beside the photos; give them with --masks")
     return dataset.select([item for item, mask in enumerate(dataset.files["mask"]) if mask])
 
 
-def _listed(locations: Locations) -> list[Location]:
+def listed(locations: Locations) -> list[Location]:
     return [locations] if isinstance(locations, str | os.PathLike) else list(locations)
 
 
-def _named(folders: Folders, taken: str = "") -> dict[str, str]:
+def named(folders: Folders, taken: str = "") -> dict[str, str]:
     """Each folder under its own name, with as much of its path as tells it from the others."""
     if isinstance(folders, Mapping):
         return {name: to_url(location) for name, location in folders.items()}
-    urls = list(dict.fromkeys(map(to_url, _listed(folders))))
+    urls = list(dict.fromkeys(map(to_url, listed(folders))))
     names = shortest_distinct_tails({*urls, *filter(None, [taken])})
     return {names[url]: url for url in urls}
 

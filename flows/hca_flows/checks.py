@@ -40,7 +40,7 @@ def check_worker(context: Context, steps: list[Step]) -> None:
 
 def find_fault(batch: Batch, api_url: str) -> str | None:
     """What keeps this worker from a job such as ``batch``, if anything."""
-    import httpx
+    from hca_flows.prefect_server import probe
 
     doing = f"reach the store {redact(batch.context.store)}"
     try:
@@ -50,13 +50,12 @@ def find_fault(batch: Batch, api_url: str) -> str | None:
         for url in batch.items[0].urls.values():
             doing = f"read {redact(url)}"
             read_bytes(url, 1)
-        doing = f"reach the Prefect server {redact(api_url)}"
-        if "//127.0.0.1" in api_url:
-            doing += " (workers on other hosts need a server of yours in PREFECT_API_URL)"
-        # Any answer will do: the tasks bring their own credentials and certificates.
-        httpx.get(f"{api_url}/health", timeout=20, verify=False)
     except (SetupError, WeightsError) as error:
         return str(error)
     except Exception as error:
         return f"cannot {doing}: {describe_error(error)}"
+    if cause := probe(api_url):
+        if "//127." in api_url:
+            cause += "; workers on other hosts need a server of yours, in PREFECT_API_URL"
+        return f"cannot reach the Prefect server {redact(api_url)}: {cause}"
     return None

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def explain(planner: Planner, plan: Plan) -> dict[str, dict[str, int]]:
 
         blame("failed before", planner.index(step.recipe).find(planner.subjects(step))[1])
         rivals = [
-            (recipe not in latest, _differences(other["parts"], step.parts), recipe)
+            (recipe not in latest, differences(other["parts"], step.parts), recipe)
             for recipe, other in earlier.items()
             if other["stage"] == step.name and recipe != step.recipe
         ]
@@ -57,23 +58,34 @@ def explain(planner: Planner, plan: Plan) -> dict[str, dict[str, int]]:
     }
 
 
-def _differences(old: Parts, new: Parts) -> list[str]:
+class Change(NamedTuple):
+    kind: Literal["code", "settings"]
+    text: str
+    """Empty for a part that only one side has."""
+
+
+def differences(old: Parts, new: Parts) -> list[Change]:
     changes = []
     for key in new:
         if key in old and old[key] != new[key]:
-            before, after = ", ".join(old[key]), ", ".join(new[key])
-            if key.startswith("code:"):
-                name = key.removeprefix("code:")
-                changes.append(f"{name} {before} → {after}" if "." in after else f"code of {name}")
-            elif key.endswith(".weights"):
-                changes.append(f"other {key}")
+            name, before, after = (
+                key.removeprefix("code:"),
+                ", ".join(old[key]),
+                ", ".join(new[key]),
+            )
+            text = f"{name} {before} → {after}"
+            if key.startswith("code:"):  # a library has a version, a module only a digest
+                changes.append(Change("code", text if "." in after else f"code of {name}"))
             else:
-                changes.append(f"{key} {before} → {after}")
-    # Parts that only one has mean another method, which is a worse explanation than any setting.
-    return changes + [""] * len(old.keys() ^ new.keys())
+                changes.append(
+                    Change("settings", f"other {key}" if key.endswith(".weights") else text)
+                )
+    # Such parts mean another method, which is a worse explanation than any setting.
+    return changes + [Change("code", "")] * len(old.keys() ^ new.keys())
 
 
-def _summary(changes: list[str], step: Step) -> str:
-    if step.node.label and [c for c in changes if c.startswith("superpixels.scales")] == changes:
+def _summary(changes: list[Change], step: Step) -> str:
+    texts = [change.text for change in changes]
+    if step.node.label and len(texts) == 1 and texts[0].startswith("superpixels.scales"):
         return f"new scale {step.node.label}"
-    return "; ".join(filter(None, changes[:4])) or "other stages before it"
+    return "; ".join(filter(None, texts[:4])) or "other stages before it"

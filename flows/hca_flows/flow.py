@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from hca_flows.prefect_server import flush_events, prefect_server  # isort: skip
+from hca_flows.prefect_server import flush_events, prefect_server, require_server  # isort: skip
 
 from distributed import KilledWorker
 from prefect import flow, task
@@ -22,7 +22,6 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 from prefect.cache_policies import NO_CACHE
-from prefect.client.orchestration import get_client
 
 from hca_flows.batch import Batch, Outcome
 from hca_flows.checks import find_fault
@@ -31,7 +30,6 @@ from hca_flows.driver import Executor
 from hca_flows.errors import BrokenOffError, SetupError, WorkerDiedError, portable
 from hca_flows.summary import Summary
 from hca_flows.worker import run_batch
-from hca_storage.redaction import describe_error, redact
 
 REFRESH_SECONDS = 2
 
@@ -145,11 +143,7 @@ def _work() -> None:
     except Exception as error:
         raise portable(error) from None
     executor.flush()
-    rows = [
-        {"method": method, **{name: round(value, 4) for name, value in metrics.items()}}
-        for method, metrics in summary.headline().items()
-    ]
-    if rows:
+    if rows := summary.headline():
         create_table_artifact(rows, key="hca-metrics", description="Scores")
     if summary.failed:
         create_table_artifact(summary.failed[:100], key="hca-failed", description="Failed images")
@@ -158,10 +152,7 @@ def _work() -> None:
 def run_as_flow(body: Callable[[Executor], Summary], cluster: Cluster, **shown: Any) -> None:
     """Call ``body`` with an executor on the cluster, as a flow run with parameters ``shown``."""
     with prefect_server() as api_url:
-        with get_client(sync_client=True, httpx_settings={"timeout": 20}) as client:
-            if error := client.api_healthcheck():
-                cause = describe_error(error)
-                raise SetupError(f"cannot reach the Prefect server {redact(api_url)}: {cause}")
+        require_server(api_url)
         token = _body.set((body, cluster, api_url))
         try:
             saliency_flow(**shown)

@@ -8,6 +8,7 @@ import numpy as np
 
 from hca_core.metrics import Evaluation, scores
 from hca_core.stage import MASK, Node, Source
+from hca_flows.steps import Step
 from hca_storage.datasets import Dataset
 from hca_storage.folders import Location
 from hca_storage.receipts import Kind
@@ -67,5 +68,7 @@ class Finished:
     """Those of them that have a mask: the rows of every evaluation."""
     evaluations: dict[str, Evaluation]
     failed: list[dict[str, str]]
+    steps: dict[Node, Step]
+    digests: dict[str, np.ndarray]
     read: Callable[[Node, np.ndarray], Iterator[tuple[int, Any]]]
     """Yields (item, result) for those of the items that are stored, in no set order."""

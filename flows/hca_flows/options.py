@@ -52,8 +52,6 @@ class Options(Settings):
         return bool(self.scheduler or self.cluster.kind)
 
     def local_workers(self) -> int:
-        if self.workers:
-            return self.workers
-        from dask.system import CPU_COUNT  # knows affinity masks and containers' quotas
-
-        return int(CPU_COUNT)
+        # An affinity mask, as a job queue sets one, may allow fewer cores than there are.
+        allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+        return self.workers or len(allowed) or os.cpu_count() or 1

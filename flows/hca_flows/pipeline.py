@@ -142,7 +142,7 @@ class Run:
             count = math.ceil(cost / CHILD_MS)
             if count > 1 and plan.network_items and resolve_device(options.device) != "cpu":
                 count = 1
-            with Children(min(count, options.local_workers()) if count > 1 else 1) as children:
+            with Children(min(max(count, 1), options.local_workers())) as children:
                 self._work(plan, children)
             return
         if not options.is_remote:
@@ -228,7 +228,16 @@ class Run:
         self.summary.scored = len(scored) if evaluations else 0
         self.summary.metrics = {name: each.metrics for name, each in evaluations.items()}
         self.summary.resized = {name: each.resized for name, each in evaluations.items()}
-        return Finished(self.job, done, scored, evaluations, self.summary.failed, self._read_all)
+        return Finished(
+            self.job,
+            done,
+            scored,
+            evaluations,
+            self.summary.failed,
+            self.steps,
+            self.planner.digests,
+            self._read_all,
+        )
 
     def _read_all(self, node: Node, items: np.ndarray) -> Iterator[tuple[int, Any]]:
         step, count = self.steps[node], 0

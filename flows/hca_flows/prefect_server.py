@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hca_flows.errors import BrokenOffError
+from hca_flows.errors import BrokenOffError, SetupError
 from hca_flows.tether import Tethered
+from hca_storage.redaction import describe_error, redact
 
 NO_PHONING_HOME = {
     "DO_NOT_TRACK": "1",
@@ -76,6 +77,24 @@ def configured_server() -> str | None:
     if caller := FlowRunContext.get() or TaskRunContext.get():
         return str(caller.client.api_url).rstrip("/")
     return get_current_settings().api.url
+
+
+def probe(url: str) -> str | None:
+    """What keeps this process from the server, if anything."""
+    import httpx
+
+    try:
+        # Any answer will do, and nothing secret is sent, so the certificate is Prefect's to check.
+        httpx.get(httpx.URL(f"{url}/health").copy_with(userinfo=b""), timeout=20, verify=False)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        return describe_error(error)
+    return None
+
+
+def require_server(url: str) -> None:
+    """Fail now, by name, and not after Prefect's own minutes of retries."""
+    if error := probe(url):
+        raise SetupError(f"cannot reach the Prefect server {redact(url)}: {error}")
 
 
 @contextmanager

@@ -40,9 +40,12 @@ class Summary:
     def as_json(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "details"}
 
-    def headline(self) -> dict[str, dict[str, float]]:
-        """The main metrics, under the names that papers use."""
-        return {
-            method: {title: metrics[name] for name, title in HEADLINE.items()}
+    def headline(self) -> list[dict[str, Any]]:
+        """A row of the main metrics for each method, under the names that papers use."""
+        return [
+            {
+                "method": method,
+                **{title: round(metrics[name], 4) for name, title in HEADLINE.items()},
+            }
             for method, metrics in self.metrics.items()
-        }
+        ]

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 
@@ -68,6 +69,16 @@ def single_file(url: str) -> File | None:
     filesystem, path = connect(url)
     details = filesystem.info(path)
     return File(folder, name, _remote_version(details)) if details["type"] == "file" else None
+
+
+def locked(path: Path, if_busy: Exception) -> contextlib.AbstractContextManager[object]:
+    """Take a lock that ends with its process."""
+    try:
+        return filelock.FileLock(path).acquire(timeout=0)
+    except filelock.Timeout:
+        raise if_busy from None
+    except OSError as error:
+        raise InputError(f"cannot write to {path.parent.parent}: {error.strerror}") from None
 
 
 class Folder:

@@ -1,16 +1,35 @@
 """The nights of a nightly evaluation. They hold their own scores, so ``gc`` cannot harm them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hca_storage.digests import digest
 from hca_storage.errors import InputError
-from hca_storage.folders import Folder
+from hca_storage.folders import Folder, is_remote, locked
 from hca_storage.records import read_record, write_record
-from hca_storage.runs import Record
+from hca_storage.runs import Record, lease, leased_runs, new_run_id
 
 
 class History:
     """One evaluation's nights, and the baseline of each of its series (a method on a dataset)."""
 
     def __init__(self, store: Folder, name: str) -> None:
-        self.store, self.below = store, f"nightly/{name}"
+        self.store, self.name, self.below = store, name, f"nightly/{name}"
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Keep nights from overlapping, whoever starts them."""
+        busy = InputError(f"another night of {self.name} is running")
+        if is_remote(self.store.url):  # no locks there: each takes a lease, then looks for others
+            prefix = f"night-{digest(self.name)}-"
+            with lease(self.store, own := prefix + new_run_id()):
+                if any(name.startswith(prefix) for name in leased_runs(self.store) - {own}):
+                    raise busy
+                yield
+        else:
+            with locked(Path(self.store.url, self.below, ".lock"), busy):
+                yield
 
     def nights(self) -> list[Record]:
         """Summaries, oldest first."""

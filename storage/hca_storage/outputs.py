@@ -1,15 +1,13 @@
 """An output folder: what in it is ours, what is current, and what a run may replace."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-
-import filelock
 
 from hca_storage.digests import DigestMemory
 from hca_storage.errors import InputError
-from hca_storage.folders import File, Folder, Location, is_remote, single_file
+from hca_storage.folders import File, Folder, Location, is_remote, locked, single_file
 from hca_storage.listing import split_extension
 from hca_storage.matching import fold
 from hca_storage.receipts import RECEIPTS, Receipt, deliver, read_receipts, write_receipts
@@ -109,20 +107,12 @@ class OutputFolder:
                 self.folder.delete(name)
                 self._outdated = True
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """Keep a second run out of a local folder."""
         if is_remote(self.folder.url):
-            yield
-            return
-        try:
-            lock = filelock.FileLock(Path(self.folder.url, RECEIPTS, "lock")).acquire(timeout=0)
-        except filelock.Timeout:
-            raise InputError(f"another run is writing to {self.folder}") from None
-        except OSError as error:
-            raise InputError(f"cannot write to {self.folder}: {error.strerror}") from None
-        with lock:
-            yield
+            return nullcontext()
+        busy = InputError(f"another run is writing to {self.folder}")
+        return locked(Path(self.folder.url, RECEIPTS, "lock"), busy)
 
 
 def publish(location: Location, files: Mapping[str, bytes], clean: bool) -> None:

@@ -91,7 +91,7 @@ def verify(store: Folder) -> dict[str, Any]:
     for part in "indexes", "digests", "inputs", "runs", "choices", "nightly":
         for name in store.sizes_and_times(part):
             read = read_table if name.endswith(".npz") else read_record
-            if not name.endswith(".partial") and read(store, f"{part}/{name}") is None:
+            if name.endswith((".npz", ".json")) and read(store, f"{part}/{name}") is None:
                 damaged.append(f"{part}/{name} fails its checksum")
                 if part != "nightly":  # history cannot be made again, so its owner decides
                     store.delete(f"{part}/{name}")

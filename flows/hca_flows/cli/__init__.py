@@ -2,7 +2,7 @@
 
 import click
 
-from hca_flows.cli import maps, scoring, store
+from hca_flows.cli import maps, nightly, scoring, store
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -16,6 +16,6 @@ def main() -> None:
     """
 
 
-for module in maps, scoring, store:
+for module in maps, nightly, scoring, store:
     for command in module.COMMANDS:
         main.add_command(command)

@@ -32,7 +32,11 @@ def call(function: str, as_json: bool, flags: dict[str, Any]) -> int:
     """Run a function of the Python API with a command's flags, and print its summary."""
     from hca_flows.cli.printing import show
 
-    return show(getattr(hca_flows, function)(**keywords(flags)), as_json, flags["out"])
+    return show(
+        getattr(hca_flows, function)(**keywords(flags)),
+        as_json,
+        flags["out"] and f"{flags['out']}/report.html",
+    )
 
 
 @click.command()

@@ -49,14 +49,14 @@ def print_metrics(metrics: Mapping[str, Mapping[str, float]]) -> None:
     print_table(["method", *HEADLINE.values()], rows)
 
 
-def show(summary: Summary, as_json: bool, out: str | None = None) -> int:
-    """Print a summary, and give the exit status."""
+def show(summary: Summary, as_json: bool, report: str | None = None, **more: Any) -> int:
+    """Print a summary, and give the exit status. ``more`` is added to the JSON."""
     for failure in summary.failed[:MOST_FAILURES]:
         click.echo(printable(f"failed: {failure['file']}: {failure['reason']}"), err=True)
     if len(summary.failed) > MOST_FAILURES:
         click.echo(f"and {len(summary.failed) - MOST_FAILURES} more; --json lists all", err=True)
     if as_json:
-        click.echo(json.dumps(summary.as_json()))
+        click.echo(json.dumps(summary.as_json() | more))
     elif summary.run is None:
         rows = (
             [stage, counts["computed"], counts["reused"], _reasons(counts.get("reasons", {}))]
@@ -65,7 +65,7 @@ def show(summary: Summary, as_json: bool, out: str | None = None) -> int:
         print_table(["stage", "would run", "stored", "why"], rows, left=(0, 3))
         click.echo(f"Would write {summary.written} pictures. Nothing was changed.")
     else:
-        _show_run(summary, out)
+        _show_run(summary, report)
     return SOME_FAILED if summary.failed else 0
 
 
@@ -78,7 +78,7 @@ def _reasons(reasons: dict[str, int]) -> str:
     return ", ".join(worded(reason, count) for reason, count in reasons.items())
 
 
-def _show_run(summary: Summary, out: str | None) -> None:
+def _show_run(summary: Summary, report: str | None) -> None:
     rows = ([stage, *counts.values()] for stage, counts in summary.stages.items())
     print_table(["stage", "computed", "reused"], rows)
     if summary.metrics:
@@ -90,4 +90,4 @@ def _show_run(summary: Summary, out: str | None) -> None:
             click.echo(printable(f"{count} maps of {method} were resized to their masks."))
     done = summary.images - len(summary.failed)
     ending = f"{done} done, {len(summary.failed)} failed, in {summary.seconds['total']:.1f} s."
-    click.echo(redact(f"{ending} Report: {out}/report.html") if out and done else ending)
+    click.echo(redact(f"{ending} Report: {report}") if report and done else ending)

@@ -13,6 +13,7 @@ from hca_flows.cli.shared import (
     method_options,
     out_option,
     run_options,
+    set_option,
 )
 
 
@@ -40,7 +41,7 @@ def evaluate(as_json: bool, **flags: Any) -> int:
         summary = evaluate(**keywords(flags))
     else:
         raise click.UsageError("give --maps and --masks, or a --config that lists datasets")
-    return show(summary, as_json, flags["out"])
+    return show(summary, as_json, flags["out"] and f"{flags['out']}/report.html")
 
 
 @click.command()
@@ -65,4 +66,34 @@ def sweep(as_json: bool, vary: tuple[str, ...], **flags: Any) -> int:
     return call("sweep", as_json, {**flags, "vary": dict(map(parse_values, vary))})
 
 
-COMMANDS = [evaluate, sweep]
+@click.command()
+@click.argument("name")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@out_option()
+@masks_option
+@click.option("--maps", metavar="DIR", multiple=True, help="For refinement and fusion.")
+@click.option("--every", type=click.IntRange(1), metavar="N", help="Use every Nth image.")
+@common_option
+@click.option("--method", metavar="NAME", help="Instead of the paper's method.")
+@set_option
+@run_options
+@exits
+def experiment(as_json: bool, **flags: Any) -> int:
+    """Make a table and a figure of the papers' on any dataset.
+
+    \b
+    HCA:            layers, features, scales, refinement, fusion, convergence
+    Deep Salience:  pyramid, belief, pixels
+    Ours:           ablation, timing
+    """
+    from hca_flows.cli.printing import print_table, show
+    from hca_flows.experiments.runner import columns, experiment
+
+    rows, summary = experiment(**keywords(flags))
+    if as_json or summary.failed or not rows:
+        return show(summary, as_json, rows=rows)
+    print_table(columns(rows), ([row.get(key, "") for key in columns(rows)] for row in rows))
+    return 0
+
+
+COMMANDS = [evaluate, sweep, experiment]

@@ -32,9 +32,8 @@ masks_option = click.option(
 )
 common_option = flag("--common", help="Only the names that every folder has.")
 
-run_options = group_of(
+work_options = group_of(
     store_option,
-    click.option("--config", metavar="FILE.toml", help="Options and settings; flags override it."),
     click.option("--workers", type=int, help="Local worker processes.  [default: one a core]"),
     click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster."),
     click.option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps."),
@@ -45,12 +44,17 @@ run_options = group_of(
     flag("--quiet", help="No progress."),
     json_option,
 )
+run_options = group_of(
+    click.option("--config", metavar="FILE.toml", help="Options and settings; flags override it."),
+    work_options,
+)
+set_option = click.option(
+    "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Such as sca.steps=10."
+)
 method_options = group_of(
     click.option("--method", metavar="NAME", help="`hca methods` lists them."),
     click.option("--quality", type=click.Choice(["fast", "balanced", "best"])),
-    click.option(
-        "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Such as sca.steps=10."
-    ),
+    set_option,
 )
 export_options = group_of(
     click.option(
@@ -85,7 +89,8 @@ def exits(command: Callable[..., int | None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def guarded(*, as_json: bool | None = None, **flags: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, signal.default_int_handler)
         try:
             from hca_flows.errors import USAGE_ERRORS, BrokenOffError
             from hca_storage.redaction import describe_error, redact

@@ -48,6 +48,8 @@ def line_figure(
         if any(lines):
             names = [name.encode(errors="replace").decode() for name in lines]
             axes.legend(drawn[:MOST_IN_LEGEND], names[:MOST_IN_LEGEND], fontsize=8)
+        if all(isinstance(x, int) for xs, _ in lines.values() for x in xs):
+            axes.locator_params("x", integer=True)
         longest = max(len(str(x)) for xs, _ in lines.values() for x in xs[:50])
         if longest > 4 and any(isinstance(xs[0], str) for xs, _ in lines.values() if len(xs)):
             axes.tick_params("x", labelrotation=90)

@@ -1,0 +1,1 @@
+"""Scheduled evaluations, each compared with a baseline."""

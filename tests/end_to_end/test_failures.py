@@ -1,0 +1,160 @@
+"""Real Prefect servers and Dask workers, killed and starved."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import plugins
+from hca_flows import run
+from support import (
+    TESTS,
+    have_ended,
+    hca,
+    hca_json,
+    make_dataset,
+    maps_in,
+    program,
+    require,
+    save,
+    scene,
+    start_hca,
+    wait_until,
+)
+
+METHOD = "plugins:Contrast"
+IMAGES, BATCH = 24, 4
+ON_DASK = "run", "data", "--method", METHOD, "--batch-size", BATCH, "--workers", 2
+
+
+@pytest.fixture
+def expected():
+    """The maps of an undisturbed run."""
+    run(make_dataset("data", IMAGES), "expected", method=METHOD, store="expected-store")
+    Path("calls").unlink()
+    return maps_in("expected")
+
+
+def calls():
+    return Path("calls").read_text().split()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_an_ended_run_leaves_nothing_behind_and_resumes(expected, ending):
+    process = start_hca(*ON_DASK, "--out", "out", CONTRAST_SECONDS="0.3")
+    wait_until(lambda: maps_in("out"))
+    family = process.children(recursive=True)
+    listening = [c for each in family for c in each.net_connections() if c.status == "LISTEN"]
+    assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+    os.killpg(process.pid, ending)
+    errors = process.communicate(timeout=15)[1]
+    assert process.returncode == (130 if ending == signal.SIGINT else -9)
+    assert "Traceback" not in errors
+    wait_until(lambda: have_ended(family), seconds=5)
+    assert 0 < len(maps_in("out")) < IMAGES
+
+    hca("run", "data", "--method", METHOD, "--out", "out")
+    assert maps_in("out") == expected
+    assert len(calls()) <= IMAGES + 2 * BATCH
+
+
+def test_workers_die_and_the_image_at_fault_is_isolated(expected):
+    save("data/images/0005x.png", scene(0, (72, plugins.DEADLY_WIDTH))[0])
+    process = start_hca(*ON_DASK, "--out", "out", CONTRAST_SECONDS="0.1")
+    wait_until(lambda: len(maps_in("out")) > IMAGES // 2)
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(int(calls()[-1]), signal.SIGKILL)
+    errors = process.communicate(timeout=200)[1]
+    assert process.returncode == 1
+    assert "failed: 0005x.png: its worker died" in errors
+    assert "Traceback" not in errors
+    assert maps_in("out") == expected
+    again = hca_json(*ON_DASK, "--out", "out", status=1)
+    assert (len(again["failed"]), list(again["seconds"])) == (1, ["total"])
+
+
+def test_in_a_small_job_faults_are_retried_or_reported():
+    widths = {
+        "deadly": plugins.DEADLY_WIDTH,
+        "flaky": plugins.FLAKY_WIDTH,
+        "broken": plugins.BROKEN_WIDTH,
+    }
+    for name, width in widths.items():
+        save(f"in/{name}.png", scene(0, (72, width))[0])
+    summary = run("in", "out", method=METHOD)
+    assert [each["file"] for each in summary.failed] == ["broken.png", "deadly.png"]
+    assert summary.failed[0]["reason"] == "contrast failed: ValueError: a lasting fault"
+    assert list(maps_in("out")) == ["flaky.png"]
+
+
+def test_two_runs_and_gc_share_a_store(expected, store):
+    arguments = "run", "data", "--method", METHOD, "--store", store
+    runs = [start_hca(*arguments, "--out", out, CONTRAST_SECONDS="0.2") for out in "ab"]
+    while any(each.poll() is None for each in runs):
+        start_hca("store", "gc", "--older-than", "0s", "--store", store).communicate()
+    assert [each.returncode for each in runs] == [0, 0]
+    assert maps_in("a") == maps_in("b") == expected
+    hca("store", "verify", "--store", store)
+
+
+def test_a_second_run_into_the_same_folder_is_refused(dataset):
+    first = start_hca("run", dataset, "--method", METHOD, "--out", "out", CONTRAST_SECONDS="5")
+    wait_until(lambda: list(Path().glob("out/.hca-outputs/*.token")))
+    assert "another run" in hca("run", dataset, "--method", "sf", "--out", "out", status=2).stderr
+    first.kill()
+    first.communicate()
+
+
+def test_a_full_disk_breaks_off_and_resumes(expected, tmp_path):
+    require(os.geteuid() == 0, "needs root, to mount a small disk")
+    mount, disk = program("mount"), tmp_path / "disk"
+    disk.mkdir()
+    subprocess.run([mount, "-t", "tmpfs", "-o", "size=64k", "tmpfs", disk], check=True)
+    try:
+        arguments = (
+            "run",
+            "data",
+            "--method",
+            METHOD,
+            "--store",
+            disk / "store",
+            "--out",
+            disk / "out",
+        )
+        assert "No space left" in hca(*arguments, status=4).stderr
+        subprocess.run([mount, "-o", "remount,size=20m", disk], check=True)
+        hca(*arguments)
+        assert maps_in(disk / "out") == expected
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_the_default_method_on_dask_equals_a_small_job(dataset):
+    small = run(dataset, "small", store="small-store")
+    process = hca("run", dataset, "--out", "large", "--batch-size", 1, "--workers", 2)
+    assert maps_in("large") == maps_in("small")
+    assert "images/s" in process.stderr or "s/ images" in process.stderr
+    assert "prefect" not in process.stderr.lower()
+    assert run(dataset).metrics == small.metrics
+
+
+def test_inside_a_users_flow_without_a_main_guard(expected):
+    Path("mine.py").write_text(
+        "from prefect import flow, get_client\n"
+        "from hca_flows import run\n"
+        "@flow\n"
+        "def mine():\n"
+        f"    run('data', 'out', method='{METHOD}')\n"
+        "    print(sorted(f.name for f in get_client(sync_client=True).read_flows()))\n"
+        "mine()\n"
+    )
+    patient = {"PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120", "PYTHONPATH": TESTS}
+    output = subprocess.check_output(
+        [sys.executable, "mine.py"], env={**os.environ, **patient}, text=True
+    )
+    assert "['hca', 'mine']" in output
+    assert maps_in("out") == expected

@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+
+from hca_core import saliency
+from hca_flows import run
+from hca_storage import InputError, read_image
+from hca_storage.datasets import find_maps
+from support import computed, load, maps_in, save, scene, snapshot
+
+OTHER = {"sf.colour_sigma": 5}
+
+
+def test_maps_equal_those_from_python(dataset):
+    run(dataset, "out")
+    expected = saliency(read_image(dataset / "images/0002.jpg")) * 255
+    assert np.abs(load("out/0002.png") - expected).mean() < 0.1
+
+
+def test_a_users_file_is_never_overwritten(dataset):
+    before = snapshot(dataset)
+    with pytest.raises(InputError, match=r"0000\.png exists and was not written by hca"):
+        run(dataset, dataset / "masks", method="sf", clean=True)
+    assert snapshot(dataset) == before
+
+
+def test_an_edited_map_is_replaced_only_with_clean(dataset):
+    run(dataset, "out", method="sf")
+    original = maps_in("out")
+    save("out/0001.png", scene(9)[1])
+    with pytest.raises(InputError, match=r"0001\.png was edited"):
+        run(dataset, "out", method="sf")
+    run(dataset, "out", method="sf", clean=True)
+    assert maps_in("out") == original
+
+
+def test_settings_are_never_mixed(dataset):
+    run(dataset, "out", method="sf", export=["binary"])
+    Path("out/notes.txt").write_text("mine")
+    one = dataset / "images/0000.jpg"
+    with pytest.raises(InputError, match="other settings"):
+        run(one, "out", method="sf", settings=OTHER)
+    run(one, "out", method="sf", settings=OTHER, clean=True)
+    assert list(Path("out").rglob("*.png")) == [Path("out/0000.png")]
+    assert not Path("out/report/table.tex").exists()
+    assert Path("out/notes.txt").read_text() == "mine"
+
+
+def test_the_map_of_a_photo_that_went_bad_is_removed(dataset):
+    run(dataset, "out", method="sf", export=["binary"])
+    (dataset / "images/0001.jpg").write_bytes(b"")
+    assert run(dataset, "out", method="sf").failed == [{"file": "0001.jpg", "reason": "empty file"}]
+    assert not list(Path("out").rglob("0001.png"))
+
+
+@pytest.mark.parametrize("out", ["data/images/maps", "data/images"])
+def test_outputs_and_the_store_inside_the_input_are_not_input(dataset, out):
+    for _ in range(2):
+        summary = run("data/images", out, method="sf", store="data/images/cache", export=["crop"])
+        assert (summary.images, summary.metrics) == (4, {})
+
+
+def test_input_and_output_on_s3(dataset, s3):
+    s3.put(str(dataset), "bucket/photos", recursive=True)
+    local = run(dataset, "out", method="sf")
+    for written in 4, 0:
+        remote = run("s3://bucket/photos", "s3://bucket/out", method="sf")
+        assert (computed(remote), remote.metrics, remote.written) == ({}, local.metrics, written)
+    assert s3.cat("bucket/out/0001.png") == maps_in("out")["0001.png"]
+
+
+def test_exports():
+    photo, mask = scene(0, (100, 100))
+    wide = np.concatenate([np.tile(photo[:, :10], (1, 15, 1)), photo], axis=1)
+    save("in/a.png", wide)
+    run("in", "out", method="bsca")
+    kinds = ["binary", "cutout", "overlay", "boxes", "coco", "crop"]
+    assert computed(run("in", "out", method="bsca", export=kinds)) == {"boxes": 1, "instances": 1}
+    assert [file.name for file in find_maps("out")] == ["a.png"]
+
+    binary, cutout = load("out/binary/a.png") > 0, load("out/cutouts/a.png")
+    assert (binary == (load("out/a.png") >= 128)).all()
+    assert (cutout[binary][:, :3] == wide[binary]).all()
+    assert cutout[0, 0].tolist() == [0, 0, 0, 0]
+    assert load("out/overlays/a.jpg").shape == wide.shape
+    crop = load("out/crops/a.jpg")
+    assert crop.shape == (100, 100, 3)
+    assert (crop.max(axis=2) > 170).sum() == pytest.approx(mask.sum(), rel=0.05)
+
+    coco = COCO("out/coco.json")
+    (annotation,) = coco.loadAnns(coco.getAnnIds(imgIds=1))
+    assert (coco.annToMask(annotation) == binary).all()
+    rows, columns = np.nonzero(binary)
+    box = [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
+    assert (annotation["bbox"], annotation["area"]) == (box, binary.sum())
+    (entry,) = json.loads(Path("out/boxes.json").read_text())
+    assert entry["objects"][0] == pytest.approx(box, abs=12)

@@ -1,0 +1,125 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hca_storage import InputError
+from hca_storage.datasets import find_masks, find_photos
+from hca_storage.folders import File
+from hca_storage.matching import fold, match
+from hca_storage.naming import map_names
+from hca_storage.redaction import redact
+from support import save, scene
+
+LAYOUTS = {
+    "ECSSD": ("images/{}.jpg", "ground_truth_mask/{}.png"),
+    "PASCAL-S": ("datasets/imgs/pascal/{}.jpg", "datasets/masks/pascal/{}.png"),
+    "HKU-IS": ("imgs/{}.png", "gt/{}.png"),
+    "MSRA-B": ("{}.jpg", "{}.png"),
+    "MSRA10K": ("Imgs/{}.jpg", "Imgs/{}.png"),
+    "ASD": ("{}.jpg", "{}.bmp"),
+    "ASD in folders": ("Image/{}.jpg", "binary/{}.bmp"),
+    "DUTS": ("DUTS-TE-Image/{}.jpg", "DUTS-TE-Mask/{}.png"),
+    "DUT-OMRON": ("DUT-OMRON-image/{}.jpg", "pixelwiseGT-new-PNG/{}.png"),
+    "suffix": ("{}.png", "{}_mask.png"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_from_the_root_alone(tmp_path, layout):
+    photos, masks = (
+        [f"{tmp_path}/{pattern.format(n)}" for n in "123"] for pattern in LAYOUTS[layout]
+    )
+    for number in range(3):
+        save(photos[number], scene(number)[0])
+        save(masks[number], scene(number)[1])
+    for dataset in find_photos([tmp_path]), find_masks(tmp_path):
+        assert [file.url for file in dataset.files["image"]] == photos
+        assert [file.url for file in dataset.files["mask"]] == masks
+    assert find_photos([tmp_path]).names == ["1", "2", "3"]
+
+
+def test_photos_are_not_taken_for_masks():
+    for name in "a.jpg", "a.png", "masks/a.png", "masks/carnival.jpg":
+        save(f"in/{name}", scene(0)[0])
+    save("in/b.jpg", scene(1)[0])
+    save("in/b.png", scene(1)[0][..., 0])
+    dataset = find_photos(["in"])
+    assert dataset.names == ["a.jpg", "a.png", "b.jpg", "b.png", "masks/a", "masks/carnival"]
+    assert "mask" not in dataset.files
+
+
+def test_strays_are_passed_over_and_links_followed():
+    for name in "A.JPG", "sub/été 1.5.jpg", "猫.png", "._A.JPG", "__MACOSX/A.jpg", ".cache/b.png":
+        save(f"in/{name}", scene(0)[0])
+    save("in/scraped", scene(0)[0], format="JPEG")
+    save("elsewhere/c.jpg", scene(0)[0])
+    for name in "Thumbs.db", ".DS_Store", "notes.txt", "README":
+        Path("in", name).write_text("stray")
+    Path("in/link").symlink_to("../elsewhere")
+    Path("in/sub/loop").symlink_to("..")
+    Path("in/sub/above").symlink_to("../..")
+    assert find_photos(["in"]).names == ["A", "link/c", "scraped", "sub/été 1.5", "猫"]
+
+
+def test_the_same_name_in_two_inputs():
+    for name in "x/photos/a.jpg", "y/photos/a.jpg", "y/photos/b.jpg":
+        save(name, scene(0)[0])
+    names = find_photos(["x/photos", "y/photos", "y/photos/b.jpg"]).names
+    assert names == ["x/photos/a", "y/photos/a", "b"]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.sets(
+        st.tuples(
+            st.sampled_from(["/x", "/y", "/y/x"]),
+            st.sampled_from(["a", "A", "x/a", "a.jpg", "a~2", "é", "e\u0301"]),
+            st.sampled_from([".jpg", ".JPG", ".png"]),
+        )
+    )
+)
+def test_no_two_maps_share_a_name(parts):
+    photos = [File(folder, stem + extension, "") for folder, stem, extension in sorted(parts)]
+    assert len(set(map(fold, map_names(photos)))) == len(photos)
+
+
+def matched(names, files):
+    return [file and file.name for file in match(names, [File("maps", f, "") for f in files])]
+
+
+@pytest.mark.parametrize(
+    ("names", "files"),
+    [
+        (["1", "2"], ["1_MR_stage2.png", "2_MR_stage2.png"]),
+        (["Cat", "dog"], ["u2net-cat.JPG", "u2net-DOG.bmp"]),
+        (["img", "img_1", "img2"], ["img_HS.png", "img_1_HS.png", "img2_HS.png"]),
+        (["a/1", "b/1"], ["a/1.png", "b/1.png"]),
+        (["a/1", "b/2"], ["1.png", "2_x.png"]),
+    ],
+)
+def test_matching(names, files):
+    assert matched(names, files) == files
+
+
+def test_another_images_map_is_not_borrowed():
+    assert (
+        matched(["1", "cat", "x", "y"], ["11.png", "cat_2.png", "x.png", "y.png"])[:2] == [None] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    "files", [["1_HS.png", "1_RC.png"], ["1.jpg", "1.png"], ["a/1.png", "b/1.png"]]
+)
+def test_an_ambiguous_match_shows_the_candidates(files):
+    with pytest.raises(InputError, match=", ".join(files)):
+        matched(["1"], files)
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["s3://id:hush@bucket/x", "ftp://me:hu@sh@host", "s3://id:a/hush@b", "https://h/a?sig=hush"],
+)
+def test_credentials_are_hidden(url):
+    assert "sh" not in redact(f"cannot read {url} today")

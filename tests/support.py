@@ -1,0 +1,134 @@
+"""Small photos with known objects, and ways to run and watch the command."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+HCA = [sys.executable, "-m", "hca_flows"]
+TESTS = str(Path(__file__).parent)
+
+
+def scene(seed, shape=(72, 96)):
+    """A bright disc on a dull, grainy ground, and its mask."""
+    random = np.random.default_rng(seed)
+    rows, columns = np.indices(shape)
+    row, column = np.array(shape) * random.uniform(0.4, 0.6, 2)
+    mask = np.hypot(rows - row, columns - column) < min(shape) * random.uniform(0.18, 0.26)
+    ground, disc = random.uniform(50, 90, 3), random.permutation([235, 150, 30])
+    photo = np.where(mask[..., None], disc, ground) + random.normal(0, 4, (*shape, 3))
+    return photo.clip(0, 255).astype(np.uint8), mask
+
+
+def save(path, array, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(array * np.uint8(255) if array.dtype == bool else array).save(path, **options)
+
+
+def make_dataset(root, count, first=0, shape=(72, 96)):
+    for number in range(first, first + count):
+        photo, mask = scene(number, shape)
+        save(Path(root, "images", f"{number:04}.jpg"), photo, quality=95)
+        save(Path(root, "masks", f"{number:04}.png"), mask)
+    return Path(root)
+
+
+def load(path):
+    with Image.open(path) as image:
+        return np.array(image)
+
+
+def maps_in(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.png")}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def iou(first, second):
+    return (first & second).sum() / (first | second).sum()
+
+
+def computed(summary):
+    """The stages that did any work, with their counts."""
+    stages = summary["stages"] if isinstance(summary, dict) else summary.stages
+    return {stage: counts["computed"] for stage, counts in stages.items() if counts["computed"]}
+
+
+def hca(*arguments, status=0, **environment):
+    process = subprocess.run(
+        [*HCA, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=400,
+        env={**os.environ, "PYTHONPATH": TESTS, **environment},
+    )
+    assert process.returncode == status, process.stderr
+    assert "Traceback" not in process.stderr
+    return process
+
+
+def hca_json(*arguments, **keywords):
+    return json.loads(hca(*arguments, "--json", **keywords).stdout)
+
+
+def start_hca(*arguments, **environment):
+    return psutil.Popen(
+        [*HCA, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        env={**os.environ, "PYTHONPATH": TESTS, **environment},
+    )
+
+
+def wait_until(condition, seconds=120, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(pause)
+    return answer
+
+
+def have_ended(processes):
+    def has_ended(process):
+        try:
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(has_ended, processes))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port, host="127.0.0.1"):
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((host, port)) == 0
+
+
+def require(condition, reason):
+    """Skip on a machine that lacks something, but never in CI."""
+    if not condition:
+        (pytest.fail if os.environ.get("HCA_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+def program(name, path=None):
+    found = shutil.which(name, path=path)
+    require(found, f"needs {name}")
+    return found
