@@ -6,12 +6,14 @@ from pydantic import model_validator
 
 from hca_core.cca import CcaSettings, cca
 from hca_core.colour import GridSettings, lab_grid
+from hca_core.confidence import agreement
 from hca_core.finish import FinishSettings, finish
 from hca_core.imported import cropped_map
 from hca_core.method import Method
+from hca_core.refinement import GuideSettings, SpareSettings, guided_prior, spare
 from hca_core.sca import ScaSettings, sca
 from hca_core.settings import suggest
-from hca_core.stage import IMAGE, Node, Source
+from hca_core.stage import IMAGE, Node, Source, walk
 from hca_core.superpixels import SuperpixelSettings, superpixels
 from hca_core.working_copy import ImageSettings, working_copy
 
@@ -50,6 +52,10 @@ class Automata(Method):
         prior = cropped_map(imported=imported, working=working)
         return self.evolve(working, {**self.inputs(working), "prior": prior})
 
+    def confidence(self) -> Node | None:
+        nodes = [node for node in walk(self.graph()) if node.stage.name in ("prior", "sca")]
+        return agreement(maps=nodes) if len(nodes) > 1 else None
+
     def working(self) -> Node:
         return working_copy(self.image, image=IMAGE)
 
@@ -61,3 +67,17 @@ class Automata(Method):
             maps.append(sca(self.sca, labels=labels, lab=lab, label=str(scale), **inputs))
         coarse = cca(self.cca, layers=maps) if len(maps) > 1 else maps[0]
         return finish(self.finish, coarse=coarse, working=working, image=IMAGE)
+
+
+class GuidedAutomata(Automata):
+    """Automata whose own prior is good enough to help in refining."""
+
+    guide: GuideSettings = GuideSettings()
+    spare: SpareSettings = SpareSettings()
+
+    def refine(self, imported: Source) -> Node:
+        working = self.working()
+        inputs, cropped = self.inputs(working), cropped_map(imported=imported, working=working)
+        prior = guided_prior(self.guide, imported=cropped, label="guided", **inputs)
+        refined = self.evolve(working, {**inputs, "prior": prior})
+        return spare(self.spare, imported=imported, refined=refined)

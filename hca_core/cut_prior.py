@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from hca_core.dino import unit_length
+from hca_core.directions import unit_length
 from hca_core.network import dequantise
 from hca_core.scaling import min_max, sigmoid, standardised, to_grey
 from hca_core.settings import Settings

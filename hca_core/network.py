@@ -43,9 +43,9 @@ def _load(
 ) -> "torch.nn.Module":
     import torch
 
-    with torch.device("meta"):
-        network = build(name)
     try:
+        with torch.device("meta"):
+            network = build(name)
         network.load_state_dict(_read_tensors(path, list(network.state_dict())), assign=True)
     except Exception as error:  # each file format has errors of its own
         cause = " ".join(str(error).split())[:200]

@@ -30,7 +30,6 @@ Locations = Location | Sequence[Location]
 Folders = Locations | Mapping[str, Location]
 Overrides = Mapping[str, Any] | None
 
-REFINING_METHOD = "hca-dino"
 MOST_VARIANTS = 500
 
 
@@ -72,7 +71,7 @@ def refine(
     out: Location | None = None,
     *,
     masks: Location | None = None,
-    method: str = REFINING_METHOD,
+    method: str = DEFAULT_METHOD,
     settings: Overrides = None,
     quality: str = "balanced",
     common: bool = False,
@@ -98,7 +97,7 @@ def fuse(
     images: Locations | None = None,
     masks: Location | None = None,
     mca: bool = False,
-    method: str = REFINING_METHOD,
+    method: str = DEFAULT_METHOD,
     settings: Overrides = None,
     quality: str = "balanced",
     common: bool = False,
@@ -210,7 +209,7 @@ def attach_maps(
 def _automata(method: str, settings: Overrides, quality: str) -> Automata:
     chosen = configure(method, settings, quality)
     if not isinstance(chosen, Automata):
-        raise SettingsError(f"{method} cannot refine maps; try {REFINING_METHOD}, hca or bsca")
+        raise SettingsError(f"{method} cannot refine maps; try {DEFAULT_METHOD}, hca or bsca")
     return chosen
 
 

@@ -43,6 +43,8 @@ class Job:
     out: Location | None = None
     pictures: list[Picture] = field(default_factory=list)
     documents: list[Documents] = field(default_factory=list)
+    also: list[Node] = field(default_factory=list)
+    """Further results to have in the store."""
     confidence: Node | None = None
     scores: dict[str, Node] = field(init=False)
 
@@ -54,7 +56,7 @@ class Job:
         """The results that the store must hold when the job is done."""
         maps = [node for node in self.maps.values() if isinstance(node, Node)]
         needs = [node for documents in self.documents for node in documents.needs]
-        return [*maps, *self.scores.values(), *needs, *filter(None, [self.confidence])]
+        return [*maps, *self.scores.values(), *needs, *self.also, *filter(None, [self.confidence])]
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 from hca_core.method import Method
 from hca_core.settings import SettingsError, suggest
 
-DEFAULT_METHOD = "hca-dino"
+DEFAULT_METHOD = "hca-self"
 
 
 def method_paths() -> dict[str, str]:

@@ -1,12 +1,13 @@
 """``hca-dino``: the automata on DINO's features and a prior from their cuts. Nothing is trained."""
 
-from hca_core.automata import Automata
+from hca_core.automata import GuidedAutomata
 from hca_core.cut_prior import CutPriorSettings, cut_prior
-from hca_core.dino import DinoSettings, dino_features, dino_layers
+from hca_core.dino import DinoSettings, dino_features
+from hca_core.directions import directions
 from hca_core.stage import Node
 
 
-class HcaDino(Automata):
+class HcaDino(GuidedAutomata):
     layer_names = ("keys",)
 
     features: DinoSettings = DinoSettings()
@@ -15,6 +16,6 @@ class HcaDino(Automata):
     def inputs(self, working: Node) -> dict[str, Node]:
         features = dino_features(self.features, working=working)
         return {
-            "layers": dino_layers(features=features),
+            "layers": directions(features=features),
             "prior": cut_prior(self.prior, features=features),
         }

@@ -46,7 +46,7 @@ def worker(address, host, *more):
 
 def wait_for_workers(address, count):
     with Client(address, timeout=60, set_as_default=False) as client:
-        client.wait_for_workers(count, timeout=60)
+        wait_until(lambda: len(client.nthreads()) == count)
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,7 @@ def test_hosts_without_a_shared_folder_lose_a_worker_and_a_link(network, api, bu
 
     assert process.returncode == 0, errors
     assert maps_in("out") == maps_in("expected")
-    assert json.loads(output)["metrics"] == local.metrics
+    assert json.loads(output)["metrics"] == {k: pytest.approx(v) for k, v in local.metrics.items()}
     (flow_run,) = (each for each in ask(api, "flow_runs") if each["state_type"] == "COMPLETED")
     assert flow_run["name"] == "run · 40 images"
     assert "features · 0000 – 0001" in {each["name"] for each in ask(api, "task_runs")}

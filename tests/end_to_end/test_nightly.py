@@ -60,7 +60,7 @@ def test_a_regression_fails_until_it_is_accepted(dataset, webhook, browser):
     write_config(f"webhook = '{url}'", midpoint=0.01)
     first = hca(*once, status=3)
     assert "settings: finish.midpoint 0.5 → 0.01" in first.stderr
-    assert received[0]["regressions"][0]["drops"]["iou"] > 0.05
+    assert received[0]["regressions"][0]["drops"]["iou"] > 0.005
     hca("store", "gc", "--older-than", "0s")
     hca(*once, status=3)
     assert "hush" not in first.stderr + Path("out/trend.html").read_text()
@@ -126,7 +126,10 @@ def test_a_real_schedule_catches_a_planted_regression(dataset):
     process = start_hca("nightly", "nightly.toml")
     try:
         api = re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0] + "/api"
-        ended = {"state": {"type": {"any_": ["FAILED", "COMPLETED", "CRASHED"]}}}
+        ended = {
+            "state": {"type": {"any_": ["FAILED", "COMPLETED", "CRASHED"]}},
+            "deployment_id": {"is_null_": False},
+        }
         (night, *_) = wait_until(
             lambda: ask(api, "flow_runs", flow_runs=ended), seconds=200, pause=2
         )

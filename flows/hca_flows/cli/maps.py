@@ -16,6 +16,7 @@ from hca_flows.cli.shared import (
     method_options,
     out_option,
     run_options,
+    set_option,
 )
 
 DEMO_PHOTOS = (
@@ -87,6 +88,22 @@ def fuse(as_json: bool, **flags: Any) -> int:
 
 
 @click.command()
+@click.argument("inputs", metavar="IMAGES...", nargs=-1, required=True)
+@click.option("--out", metavar="FILE", required=True, help="Such as prior.safetensors.")
+@set_option
+@run_options
+@exits
+def fit(as_json: bool, **flags: Any) -> int:
+    """Learn a prior from unlabelled photos.
+
+    Use it with `hca run --set prior.weights=FILE`.
+    """
+    from hca_flows.cli.printing import show
+
+    return show(hca_flows.fit(**keywords(flags)), as_json)
+
+
+@click.command()
 @click.option("--out", metavar="DIR", default="demo", show_default=True, help="Where results go.")
 @method_options
 @export_options
@@ -121,4 +138,4 @@ def methods(name: str | None, as_json: bool) -> None:
         print_table(header, rows, left=range(4))
 
 
-COMMANDS = [run, refine, fuse, demo, methods]
+COMMANDS = [run, refine, fuse, fit, demo, methods]
