@@ -53,7 +53,9 @@ class Automata(Method):
         return self.evolve(working, {**self.inputs(working), "prior": prior})
 
     def confidence(self) -> Node | None:
-        nodes = [node for node in walk(self.graph()) if node.stage.name in ("prior", "sca")]
+        working = self.working()
+        first_look = self.evolve(working, self.inputs(working))
+        nodes = [node for node in walk(first_look) if node.stage.name in ("prior", "sca")]
         return agreement(maps=nodes) if len(nodes) > 1 else None
 
     def working(self) -> Node:

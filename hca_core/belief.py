@@ -28,13 +28,11 @@ class BeliefSettings(Settings):
     """A pixel takes its best neighbour's belief, or the mean of its neighbours'."""
     penalty: float = Field(default=0.1, gt=0, le=1)
     """λ. Under the maximum rule it cancels out."""
-    lightness_weight: float = Field(default=1, ge=0, le=10)
+    lightness_weight: float = Field(default=0.8, ge=0, le=10)
     """Weight of L against a and b in a colour difference."""
-    noise: float = Field(default=0, ge=0, le=50)
-    """Colour differences up to this cost nothing."""
-    parent_weight: float = Field(default=1, ge=0, le=10)
+    parent_weight: float = Field(default=0.4, ge=0, le=10)
     """Weight of the colour difference to the parent, one level up."""
-    border_saliency: float = Field(default=0.3, gt=0, le=1)
+    border_saliency: float = Field(default=0.5, gt=0, le=1)
     """Border pixels that Saliency Filters rate above this are not taken for background."""
     tolerance: float = Field(default=0.01, gt=0)
     """Sweeps end when no cost falls by more than this."""
@@ -74,7 +72,7 @@ def propagate_belief(
     def step_cost(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         change = first - second
         distance = np.sqrt(np.einsum("...c,...c->...", change, change))
-        return settings.penalty * np.maximum(distance - settings.noise, 0).astype(np.float64)
+        return settings.penalty * distance.astype(np.float64)
 
     pyramid = wavelet_pyramid(colours, settings.levels, settings.wavelet)
     cost = above = None

@@ -26,7 +26,7 @@ class FitSettings(Settings):
     """Updates of the head. Time grows with this, and not with the collection."""
     batch: int = Field(default=8, ge=1, le=256)
     """Views of photos in an update."""
-    hidden: int = Field(default=128, ge=4, le=1024)
+    hidden: int = Field(default=256, ge=4, le=1024)
     """Units in the hidden layer."""
     cells: int = Field(default=3, ge=1, le=8)
     """The head rates this many cells a side within each patch."""
@@ -34,7 +34,7 @@ class FitSettings(Settings):
     """At the peak of one cycle."""
     weight_decay: float = Field(default=0.05, ge=0, le=1)
     """AdamW's."""
-    dropout: float = Field(default=0.1, ge=0, lt=0.3)
+    dropout: float = Field(default=0.2, ge=0, lt=0.3)
     """Share of a patch's channels dropped; three times as many of the mean token's are."""
     seed: int = Field(default=0, ge=0)
     """Of the first weights, the order of the photos and the dropout."""

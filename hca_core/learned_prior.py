@@ -12,7 +12,6 @@ import numpy as np
 import safetensors.numpy
 
 from hca_core.network import dequantise
-from hca_core.resizing import resize
 from hca_core.scaling import sigmoid, to_grey
 from hca_core.stage import Arrays, stage
 from hca_core.weights import WeightsError, WeightsSettings, locate_weights, version_of
@@ -55,10 +54,7 @@ def _read(path: Path, version: object) -> tuple[Arrays, dict[str, Any]]:
 
 
 @stage("prior", cost_ms=2, picture="map")
-def learned_prior(settings: LearnedPriorSettings, views: list[Arrays]) -> np.ndarray:
-    """The mean over views of the photo, at the size of the finest."""
+def learned_prior(settings: LearnedPriorSettings, features: Arrays) -> np.ndarray:
     head, _ = read_prior(settings.weights)
-    grids = [dequantise(features, "tokens") for features in views]
-    maps = [sigmoid(logits(head, tokens, tokens.mean(axis=(0, 1)))) for tokens in grids]
-    shape = max(maps, key=np.size).shape
-    return to_grey(np.mean([resize(each, shape) for each in maps], axis=0))
+    tokens = dequantise(features, "tokens")
+    return to_grey(sigmoid(logits(head, tokens, tokens.mean(axis=(0, 1)))))

@@ -95,9 +95,13 @@ def _stretched_levels(histogram: np.ndarray) -> np.ndarray:
 
 
 def _centre(mask: np.ndarray) -> tuple[int, int]:
-    moments = cv2.moments(mask.view(np.uint8), binaryImage=True)
-    area = moments["m00"] or 1
-    return round(moments["m01"] / area) + 1, round(moments["m10"] / area) + 1
+    in_rows, in_columns = (
+        cv2.reduce(mask.view(np.uint8), axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
+        for axis in (1, 0)
+    )
+    area = in_rows.sum() or 1
+    row, column = (counts @ np.arange(len(counts)) / area for counts in (in_rows, in_columns))
+    return round(row) + 1, round(column) + 1
 
 
 @njit(nogil=True, cache=True)

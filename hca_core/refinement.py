@@ -40,7 +40,9 @@ def guided_prior(
     grid = directions.shape[:2]
     vectors, places = np.vstack(directions), np.indices(grid).reshape(2, -1) / max(grid)
     apart = sum((axis[:, None] - axis) ** 2 for axis in places.astype(np.float32))
-    affinity = np.exp(settings.sharpness * (vectors @ vectors.T - 1) - apart / (2 * settings.reach**2))
+    affinity = np.exp(
+        settings.sharpness * (vectors @ vectors.T - 1) - apart / (2 * settings.reach**2)
+    )
     marks, own = (resize(from_grey(grey), grid).ravel() for grey in (imported, prior))
     spread = min_max(affinity @ marks / affinity.sum(axis=1))
     support = np.clip(spread / (settings.support * (spread * own).max() + 1e-6), 0, 1) ** 2
@@ -68,4 +70,6 @@ def spare(settings: SpareSettings, imported: np.ndarray, refined: np.ndarray) ->
     kept = np.interp(haze(imported), [settings.crisp, max(settings.hazy, settings.crisp)], [1, 0])
     if not imported.any():  # it marks nothing, and we follow it
         kept = 1
-    return cv2.addWeighted(resize(imported, refined.shape), float(kept), refined, 1 - float(kept), 0)
+    return cv2.addWeighted(
+        resize(imported, refined.shape), float(kept), refined, 1 - float(kept), 0
+    )

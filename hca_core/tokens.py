@@ -18,8 +18,6 @@ class TokenSettings(VitSettings):
     """The photo is resized to about this many patches."""
     blocks: tuple[Annotated[int, Field(ge=1, le=40)], ...] = Field(default=(8, 10), min_length=1)
     """The blocks whose output is kept. The network stops after the last of them."""
-    mirror: bool = False
-    """Show the network the photo's mirror image."""
 
 
 @stage("features", cost_ms=200, network=True)
@@ -27,10 +25,9 @@ def token_features(settings: TokenSettings, working: Arrays, device: str) -> Arr
     """On the patch grid: ``tokens``, with the blocks' channels side by side."""
     import torch
 
-    image = working["pixels"][:, ::-1].copy() if settings.mirror else working["pixels"]
     kept = []
     with torch.inference_mode():
-        transformer = Transformer(settings, image, device)
+        transformer = Transformer(settings, working["pixels"], device)
         network = transformer.network
         if max(settings.blocks) > len(network.blocks):
             raise WeightsError(f"{settings.architecture} has only {len(network.blocks)} blocks")
@@ -38,5 +35,4 @@ def token_features(settings: TokenSettings, working: Arrays, device: str) -> Arr
             transformer.advance(block, *transformer.attend(block))
             if done in settings.blocks:
                 kept.append(transformer.on_grid(network.norm(transformer.tokens)))
-        tokens = torch.cat(kept, dim=-1)
-        return quantise("tokens", tokens.flip(1) if settings.mirror else tokens)
+        return quantise("tokens", torch.cat(kept, dim=-1))

@@ -21,16 +21,29 @@ def weighted_f(grey: np.ndarray, levels: np.ndarray, mask: np.ndarray) -> float:
     area = np.count_nonzero(mask)
     if not area:
         return 0.0
-    window = (2 * REACH + 1,) * 2
-    near = cv2.dilate(mask.view(np.uint8), np.ones(window, dtype=np.uint8))
-    errors = _errors_of_nearest_object(grey, levels, mask, near)
-    spread = cv2.GaussianBlur(errors, window, SIGMA, borderType=cv2.BORDER_CONSTANT)
+    missed = _missed(grey, levels, mask)
     distance = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    closeness = np.exp(distance * np.float32(np.log(0.5) / HALF_DISTANCE))
-    missed, false_alarms = _totals(grey, levels, mask, spread, closeness)
+    distance *= np.float32(np.log(0.5) / HALF_DISTANCE)
+    # Far away the exponent is floored, since subnormal results are slow and weigh nothing.
+    weights = 2 - np.exp(np.maximum(distance, -40, out=distance), out=distance)
+    values = cv2.LUT(grey, levels.astype(np.float32))
+    false_alarms = float(np.sum(values * weights * ~mask))
     found = area - missed
     recall, precision = found / area, found / (found + false_alarms + np.spacing(1))
     return 2 * recall * precision / (recall + precision + np.spacing(1))
+
+
+def _missed(grey: np.ndarray, levels: np.ndarray, mask: np.ndarray) -> float:
+    """The object's errors, each eased to the mean error around it."""
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    box = np.s_[
+        max(top - REACH, 0) : top + height + REACH, max(left - REACH, 0) : left + width + REACH
+    ]
+    grey, mask, window = grey[box].copy(), mask[box].copy(), (2 * REACH + 1,) * 2
+    near = cv2.dilate(mask.view(np.uint8), np.ones(window, dtype=np.uint8))
+    errors = _errors_of_nearest_object(grey, levels, mask, near)
+    spread = cv2.GaussianBlur(errors, window, SIGMA, borderType=cv2.BORDER_CONSTANT)
+    return float(np.sum(np.minimum(errors, spread) * mask))
 
 
 @njit(nogil=True, cache=True)
@@ -49,22 +62,3 @@ def _errors_of_nearest_object(
                         errors[row, column] = 1 - levels[grey[y, x]]
                         break
     return errors
-
-
-@njit(nogil=True, cache=True)
-def _totals(
-    grey: np.ndarray,
-    levels: np.ndarray,
-    mask: np.ndarray,
-    spread: np.ndarray,
-    closeness: np.ndarray,
-) -> tuple[float, float]:
-    missed = false_alarms = 0.0
-    for row in range(mask.shape[0]):
-        for column in range(mask.shape[1]):
-            value = levels[grey[row, column]]
-            if mask[row, column]:
-                missed += min(1 - value, spread[row, column])
-            else:
-                false_alarms += value * (2 - closeness[row, column])
-    return missed, false_alarms

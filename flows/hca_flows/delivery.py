@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.metadata import version
 
 import numpy as np
 
@@ -72,7 +73,15 @@ class Delivery:
             digest(" ".join(f.name for f in files if f)) for files in job.dataset.files.values()
         ]
         contents = [digest(column.tobytes()) for column in planner.digests.values()]
-        parts = [job.command, list(job.maps), recipes, job.dataset.folders(), files, contents]
+        parts = [
+            version("hca-saliency"),
+            job.command,
+            list(job.maps),
+            recipes,
+            job.dataset.folders(),
+            files,
+            contents,
+        ]
         return digest(json.dumps(parts))
 
     def _key(self, documents: Documents) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hca_core.colour import GridSettings
 from hca_core.fitting import Example, FitSettings, cropped_view, fit_head, target
 from hca_core.learned_prior import METADATA_KEY, encode_prior
 from hca_core.methods.hca_dino import HcaDino
@@ -37,7 +38,7 @@ Views = list[tuple[str, str]]  # the recipes of each view's features and target
 
 class Fit(Settings):
     features: TokenSettings = TokenSettings(patches=400)
-    teacher: HcaDino = HcaDino()
+    teacher: HcaDino = HcaDino(grid=GridSettings(pixels=30_000))  # for sharper targets
     fit: FitSettings = FitSettings()
 
 

@@ -25,6 +25,7 @@ async def serve(workers: int, accelerators: list[str], preload: list[str]) -> No
             "distributed.worker.http.routes": [],
             "distributed.worker.profile.enabled": False,
             "distributed.worker.multiprocessing-method": "forkserver",
+            "distributed.nanny.pre-spawn-environ": {},  # ours stands
             "distributed.admin.tick.interval": "500ms",
             "distributed.admin.system-monitor.gil.enabled": False,
         }

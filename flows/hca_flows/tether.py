@@ -20,6 +20,11 @@ from typing import Any
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
 )
+# glibc would otherwise return each freed tensor to the system, and fault its pages in again.
+KEEP_FREED_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
 
 
 class Tethered:
@@ -38,6 +43,7 @@ class Tethered:
         variables = {
             **os.environ,
             **ONE_THREAD,
+            **KEEP_FREED_MEMORY,
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
             "TMPDIR": str(self.scratch),
             **environment(self.scratch),

@@ -13,7 +13,13 @@ class Bsca(Automata):
     superpixels: SuperpixelSettings = SuperpixelSettings(scales=(300,))
     prior: BackgroundPriorSettings = BackgroundPriorSettings()
     sca: ScaSettings = ScaSettings(
-        steps=20, dynamics="released", weights={"lab": 1}, sharpness=10, join_border_first=True
+        steps=20,
+        dynamics="released",
+        weights={"lab": 1},
+        sharpness=20,
+        coherence_floor=0,
+        coherence_range=0.9,
+        join_border_first=True,
     )
     finish: FinishSettings = FinishSettings(radius=0, steepness=0)
 

@@ -1,12 +1,14 @@
 """``deep-salience``: belief propagation down a wavelet pyramid. It needs no weights."""
 
 from hca_core.belief import BeliefSettings, deep_salience
+from hca_core.finish import FinishSettings
 from hca_core.methods.sf import Sf
 from hca_core.stage import Node
 
 
 class DeepSalience(Sf):
     belief: BeliefSettings = BeliefSettings()
+    finish: FinishSettings = FinishSettings(radius=16, smoothness=0.003, steepness=0)
 
     def coarse(self, lab: Node) -> Node:
         return deep_salience(self.belief, lab=lab, border_map=super().coarse(lab))

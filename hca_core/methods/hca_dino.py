@@ -1,6 +1,7 @@
 """``hca-dino``: the automata on DINO's features and a prior from their cuts. Nothing is trained."""
 
 from hca_core.automata import GuidedAutomata
+from hca_core.colour import GridSettings
 from hca_core.cut_prior import CutPriorSettings, cut_prior
 from hca_core.dino import DinoSettings, dino_features
 from hca_core.directions import directions
@@ -10,6 +11,7 @@ from hca_core.stage import Node
 class HcaDino(GuidedAutomata):
     layer_names = ("keys",)
 
+    grid: GridSettings = GridSettings(pixels=15_000)
     features: DinoSettings = DinoSettings()
     prior: CutPriorSettings = CutPriorSettings()
 

@@ -70,10 +70,10 @@ class StoreReader:
 
     def _read(self, steps: list[Record], digests: dict[str, np.ndarray]) -> Any:
         found: dict[int | str, Result] = {}
-        for step in steps:
+        if len({tuple(step["methods"]) for step in steps}) > 1:
+            raise KeyError(f"several methods in that run have {steps[0]['stage']!r}; give a method")
+        for step in steps:  # where a method looks twice, its last look stands
             label = int(step["label"]) if step["label"].isdigit() else step["label"]
-            if label in found:
-                raise KeyError(f"that run has several {step['stage']!r} results; give a method")
             wanted = subjects([digests[role] for role in step["roles"]])
             results = [result for _, result in Index(self.folder, step["recipe"]).read(wanted)]
             if not results:
