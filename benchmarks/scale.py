@@ -77,9 +77,8 @@ def nothing_to_do() -> None:
             time.sleep(2.1)
             assert not any(each["computed"] for each in hca(*arguments)[1]["stages"].values())
             ours = best_of(2, *HCA, *arguments)
-            print(
-                f"The report of {count} images: {Path('out/report.html').stat().st_size / 1e6:.1f} MB"
-            )
+            size = Path("out/report.html").stat().st_size / 1e6
+            print(f"The report of {count} images: {size:.1f} MB")
             for stage in STAGES:
                 Path("work", stage).mkdir(parents=True)
                 for number in range(count):
@@ -158,10 +157,10 @@ def large_photos() -> None:
                 np.array(Image.open(f"out{folder}/0.png").resize(photo.size, Image.Resampling.BOX))
                 > 127
             )
+            overlap = (large & small).sum() / (large | small).sum()
+            cost = f"{seconds:.1f} s, {max(memory['worker']):.0f} MB a worker"
             print(
-                f"{copies} × {megapixels} megapixels: {seconds:.1f} s, {max(memory['worker']):.0f} MB a worker, "
-                f"IoU {(large & small).sum() / (large | small).sum():.3f} with the small copy's map",
-                flush=True,
+                f"{copies} × {megapixels} MP: {cost}, IoU {overlap:.3f} with the small copy's map"
             )
 
 

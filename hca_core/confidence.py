@@ -8,7 +8,7 @@ from hca_core.stage import stage
 
 @stage("confidence", cost_ms=1)
 def agreement(maps: list[np.ndarray]) -> np.ndarray:
-    """The soft IoU of the prior and every scale's map: high where all are sure of the same pixels."""
+    """The soft IoU of the prior and each scale: high where all are sure of the same pixels."""
     shape = max(maps, key=np.size).shape
     stack = np.stack([resize(grey, shape) for grey in maps])
     return np.array(stack.min(axis=0).sum() / max(stack.max(axis=0).sum(), 1))

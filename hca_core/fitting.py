@@ -66,7 +66,8 @@ def fit_head(examples: Iterator[Example], settings: FitSettings) -> Arrays:
     from torch.nn import functional
 
     first = list(itertools.islice(examples, STATISTICS_FROM))
-    sample = np.concatenate([np.vstack(dequantise(features, "tokens")) for features, _ in first])
+    grids = (dequantise(features, "tokens") for features, _ in first)
+    sample = np.concatenate([grid.reshape(-1, grid.shape[2]) for grid in grids])
     mean, deviation = sample.mean(axis=0), sample.std(axis=0) + 1e-6
     stream = itertools.chain(first, examples)
 

@@ -28,7 +28,7 @@ def logits(head: dict[str, Any], tokens: Any, context: Any) -> Any:
     """(rows, columns, channels) to (rows × k, columns × k), in numpy or in torch."""
     hidden = (tokens @ head["patch"] + context @ head["context"] + head["hidden_bias"]).clip(min=0)
     cells = hidden @ head["output"] + head["output_bias"]
-    rows, columns, side = *tokens.shape[:2], round(cells.shape[2] ** 0.5)
+    (rows, columns), side = tokens.shape[:2], round(cells.shape[2] ** 0.5)
     return cells.reshape(rows, columns, side, side).swapaxes(1, 2).reshape(rows * side, -1)
 
 

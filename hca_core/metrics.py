@@ -100,7 +100,9 @@ def _centre(mask: np.ndarray) -> tuple[int, int]:
         for axis in (1, 0)
     )
     area = in_rows.sum() or 1
-    row, column = (counts @ np.arange(len(counts)) / area for counts in (in_rows, in_columns))
+    row, column = (
+        float(counts @ np.arange(len(counts))) / area for counts in (in_rows, in_columns)
+    )
     return round(row) + 1, round(column) + 1
 
 

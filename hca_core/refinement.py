@@ -38,7 +38,10 @@ def guided_prior(
     """Our own prior where the input supports it, and the input itself."""
     (directions,) = layers.values()
     grid = directions.shape[:2]
-    vectors, places = np.vstack(directions), np.indices(grid).reshape(2, -1) / max(grid)
+    vectors, places = (
+        directions.reshape(-1, directions.shape[2]),
+        np.indices(grid).reshape(2, -1) / max(grid),
+    )
     apart = sum((axis[:, None] - axis) ** 2 for axis in places.astype(np.float32))
     affinity = np.exp(
         settings.sharpness * (vectors @ vectors.T - 1) - apart / (2 * settings.reach**2)
@@ -67,9 +70,8 @@ def haze(grey: np.ndarray) -> float:
 @stage("spare", cost_ms=2)
 def spare(settings: SpareSettings, imported: np.ndarray, refined: np.ndarray) -> np.ndarray:
     """Give back an input that is already clean, since superpixels could only blunt it."""
-    kept = np.interp(haze(imported), [settings.crisp, max(settings.hazy, settings.crisp)], [1, 0])
+    limits = settings.crisp, max(settings.hazy, settings.crisp)
+    kept = float(np.interp(haze(imported), limits, [1, 0]))
     if not imported.any():  # it marks nothing, and we follow it
         kept = 1
-    return cv2.addWeighted(
-        resize(imported, refined.shape), float(kept), refined, 1 - float(kept), 0
-    )
+    return cv2.addWeighted(resize(imported, refined.shape), kept, refined, 1 - kept, 0)

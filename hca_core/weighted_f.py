@@ -23,7 +23,7 @@ def weighted_f(grey: np.ndarray, levels: np.ndarray, mask: np.ndarray) -> float:
         return 0.0
     missed = _missed(grey, levels, mask)
     distance = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    distance *= np.float32(np.log(0.5) / HALF_DISTANCE)
+    distance = distance * np.float32(np.log(0.5) / HALF_DISTANCE)
     # Far away the exponent is floored, since subnormal results are slow and weigh nothing.
     weights = 2 - np.exp(np.maximum(distance, -40, out=distance), out=distance)
     values = cv2.LUT(grey, levels.astype(np.float32))

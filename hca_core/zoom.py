@@ -27,7 +27,7 @@ def zoomed(settings: ZoomSettings, working: Arrays, first: np.ndarray) -> Arrays
     """A working copy, whose margins are relative to the whole photo."""
     pixels, outer = working["pixels"], working["margins"].reshape(2, 2)
     found = resize(inside_frame(first, working["margins"]), pixels.shape) > FAINT
-    spans = np.array([_span(found.any(axis=axis), settings.margin) for axis in (1, 0)])
+    spans = np.array([_span(found.max(axis=axis), settings.margin) for axis in (1, 0)])
     (top, bottom), (left, right), sizes = *spans, np.array(found.shape)
     inner = np.column_stack([spans[:, 0], sizes - spans[:, 1]]) / sizes[:, None]
     return {

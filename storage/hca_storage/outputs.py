@@ -83,7 +83,12 @@ class OutputFolder:
             if fold(name) in self._claimed:
                 continue
             its_map = split_extension(name.partition("/")[2])[0] + ".png"
-            if receipt.kind == "report" or self.clean or its_map in self._stale:
+            if receipt.kind == "report":
+                if receipt.key:  # of an earlier job, so it no longer describes this folder
+                    self._stale.add(name)
+            elif not variant:  # a job without maps has none to mix with these
+                continue
+            elif self.clean or its_map in self._stale:
                 self._stale.add(name)
             elif receipt.variant != variant:
                 raise InputError(

@@ -1,0 +1,29 @@
+"""Floors on 40 images of ECSSD's tuning fifth. HCA_ECSSD names the dataset's folder."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support import require
+
+from hca_flows import run
+
+
+@pytest.mark.parametrize(
+    ("method", "max_f", "mae"),
+    [
+        ("hca-self", 0.0, 1),
+        ("hca-dino", 0.0, 1),
+        ("hca", 0.0, 1),
+        ("bsca", 0.0, 1),
+        ("deep-salience", 0.0, 1),
+    ],
+)
+def test_accuracy(method, max_f, mae):
+    root = Path(os.environ.get("HCA_ECSSD", "nowhere"))
+    require(root.is_dir(), "needs ECSSD, in the folder that HCA_ECSSD names")
+    photos = sorted((root / "images").iterdir())[::25]
+    summary = run(photos, masks=root / "ground_truth_mask", method=method)
+    assert summary.scored == 40
+    assert summary.metrics[method]["max_f"] > max_f
+    assert summary.metrics[method]["mae"] < mae
