@@ -32,7 +32,7 @@ class BeliefSettings(Settings):
     """Weight of L against a and b in a colour difference."""
     parent_weight: float = Field(default=0.4, ge=0, le=10)
     """Weight of the colour difference to the parent, one level up."""
-    border_saliency: float = Field(default=0.5, gt=0, le=1)
+    border_saliency: float = Field(default=0.7, gt=0, le=1)
     """Border pixels that Saliency Filters rate above this are not taken for background."""
     tolerance: float = Field(default=0.01, gt=0)
     """Sweeps end when no cost falls by more than this."""

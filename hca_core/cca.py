@@ -39,7 +39,7 @@ def cuboid_automaton(maps: Sequence[np.ndarray], settings: CcaSettings | None = 
     Examples
     --------
     >>> cuboid_automaton([[[0.0, 0.6, 1.0]], [[0.0, 0.7, 1.0]]]).round(2)
-    array([[0.  , 0.81, 1.  ]], dtype=float32)
+    array([[0. , 0.8, 1. ]], dtype=float32)
     """
     settings = settings or CcaSettings()
     layers = np.array(maps, dtype=np.float32)

@@ -15,12 +15,16 @@ PAPER_SIDE = 400  # the paper measures positions in pixels of photos this long
 class SaliencyFilterSettings(Settings):
     position_sigma: float = Field(default=0.25, gt=0.01)
     """Reach of the uniqueness, in the longer side."""
-    colour_sigma: float = Field(default=20, gt=0.1)
-    """Reach of the distribution, in Lab."""
+    colour_sigma: float = Field(default=8, gt=0.1)
+    """Reach of the distribution, in Lab. The paper's is 20."""
+    contrast_power: float = Field(default=0.5, gt=0, le=4)
+    """Uniqueness sums colour differences to this power. The paper's is 2."""
     compactness_weight: float = Field(default=6, ge=0, le=100)
     """k: how much a scattered colour is held down."""
-    pixel_spread: float = Field(default=60, gt=0)
+    pixel_spread: float = Field(default=300, gt=0)
     """A pixel hears a superpixel with weight exp(−(Δcolour² + Δposition²) / this)."""
+    salient_share: float = Field(default=0.03, ge=0, lt=1)
+    """The map is brightened until this share of its superpixels is white."""
 
 
 @stage("sf", cost_ms=8, picture="map")
@@ -29,6 +33,7 @@ def saliency_filters(
 ) -> np.ndarray:
     colours, centres = cell_means(labels, lab).astype(np.float64), cell_centres(labels)
     cells = cell_saliency(colours, centres, settings)
+    cells = np.minimum(cells, np.quantile(cells, 1 - settings.salient_share))
     pairs = neighbour_pairs(labels, np.zeros(len(cells), dtype=bool), join_border_first=False)
     itself = np.arange(len(cells)).repeat(2).reshape(-1, 2)
     heard = np.concatenate([pairs, pairs[:, ::-1], itself])
@@ -47,7 +52,7 @@ def cell_saliency(
     contrast = cdist(colours, colours, "sqeuclidean")
     near = _gaussian_weights(cdist(centres, centres, "sqeuclidean"), settings.position_sigma)
     alike = _gaussian_weights(contrast, settings.colour_sigma)
-    uniqueness = (near * contrast).sum(axis=1)
+    uniqueness = (near * contrast ** (settings.contrast_power / 2)).sum(axis=1)
     distribution = (alike * cdist(alike @ centres, centres, "sqeuclidean")).sum(axis=1)
     return min_max(uniqueness) * np.exp(-settings.compactness_weight * min_max(distribution))
 

@@ -16,6 +16,8 @@ SMALLEST = 0.3  # of each side
 class ZoomSettings(Settings):
     enabled: bool = False
     """Run again on the object's surroundings, where patches and superpixels are finer."""
+    patches: int = Field(default=640, ge=64, le=4096)
+    """For the second look."""
     margin: float = Field(default=0.15, ge=0, le=2)
     """Room on each side of the object, as a share of its size."""
     first_weight: float = Field(default=0.2, ge=0, le=1)

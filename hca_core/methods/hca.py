@@ -15,12 +15,14 @@ class Hca(Automata):
 
     image: ImageSettings = ImageSettings(remove_frame=True)
     features: VggSettings = VggSettings()
-    superpixels: SuperpixelSettings = SuperpixelSettings(scales=(120, 140, 160, 180, 200))
+    superpixels: SuperpixelSettings = SuperpixelSettings(
+        scales=(120, 140, 160, 180, 200), iterations=8
+    )
     sca: ScaSettings = ScaSettings(
-        steps=20,
+        steps=26,
         dynamics="released",
-        weights={"lab": 0.15, "pool1": 0.325, "pool5": 0.675},
-        sharpness=19,
+        weights={"lab": 0.45, "pool1": 0.325, "pool5": 0.675},
+        sharpness=22,
         coherence_floor=0,
         coherence_range=0.9,
         join_border_first=True,

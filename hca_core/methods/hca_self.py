@@ -32,7 +32,7 @@ class HcaSelf(GuidedAutomata):
         if not self.zoom.enabled:
             return first
         closer = zoomed(self.zoom, working=self.working(), first=first)
-        inputs = self.inputs(closer)
+        inputs = self.updated({"features.patches": self.zoom.patches}).inputs(closer)
         prior = both_looks(self.zoom, first=first, second=inputs["prior"], working=closer)
         return self.evolve(closer, {**inputs, "prior": prior})
 

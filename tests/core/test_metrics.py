@@ -55,7 +55,7 @@ def cases():
     random, shape = np.random.default_rng(0), (41, 57)
     disc = scene(0, shape)[1]
     corner, last_row = np.zeros((2, *shape), dtype=bool)
-    corner[0, 0] = last_row[-2:, 5:20] = True
+    corner[0, 0] = last_row[-3:, 5:20] = True
     masks = [disc, ~disc, random.random(shape) > 0.8, corner, last_row, disc & False, disc | True]
     maps = [
         random.integers(0, 256, shape),

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
-from support import require
 
 from hca_flows import run
+from support import require
 
 
 @pytest.mark.parametrize(

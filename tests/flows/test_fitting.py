@@ -1,13 +1,17 @@
 from pathlib import Path
 
 import pytest
-from support import computed, make_dataset
 
 from hca_core import SettingsError
 from hca_flows import fit, run
 from hca_storage import InputError
+from support import computed, make_dataset
 
-SMALL = {"fit": {"steps": 30, "hidden": 16}, "features.patches": 100, "teacher.features.patches": 200}
+SMALL = {
+    "fit": {"steps": 30, "hidden": 16},
+    "features.patches": 100,
+    "teacher.features.patches": 200,
+}
 
 
 def test_a_fitted_prior_is_cached_seeded_and_finds_new_objects(dataset):

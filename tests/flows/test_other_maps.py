@@ -6,12 +6,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from support import computed, hca, iou, load, save, scene
 
 from hca_flows import fuse, refine
-from hca_flows.experiments.catalogue import EXPERIMENTS, Setup
+from hca_flows.experiments.catalogue import EXPERIMENTS
 from hca_flows.experiments.runner import experiment
 from hca_storage import InputError
+from support import computed, hca, iou, load, save, scene
 
 
 def blurred(mask, sigma):
@@ -40,7 +40,9 @@ def test_refine_spares_an_excellent_map_and_follows_its_input():
     (left, on_left), (right, on_right) = scene(0, (150, 160)), scene(0, (150, 160))
     nothing = on_left & False
     marked = {"left": np.hstack([on_left, nothing]), "right": np.hstack([nothing, on_right])}
-    inputs = {side: weak(mask, 0) for side, mask in marked.items()} | {"excellent": blurred(marked["left"], 2)}
+    inputs = {side: weak(mask, 0) for side, mask in marked.items()} | {
+        "excellent": blurred(marked["left"], 2)
+    }
     for name, grey in inputs.items():
         save(f"in/{name}.png", np.hstack([left, right]))
         save(f"maps/{name}.png", grey)
@@ -56,7 +58,9 @@ def test_fuse_beats_its_inputs(dataset):
     assert Path("out/0000.png").exists()
     assert plain["fuse"]["mae"] < min(plain[name]["mae"] for name in "ABC")
     assert fuse(folders, masks=dataset, mca=True).metrics["fuse"] != plain["fuse"]
-    assert fuse(folders, images=dataset, method="bsca").metrics["fuse"]["mae"] < plain["fuse"]["mae"]
+    assert (
+        fuse(folders, images=dataset, method="bsca").metrics["fuse"]["mae"] < plain["fuse"]["mae"]
+    )
 
 
 def test_a_map_missing_from_any_folder_is_a_failure_unless_common():
