@@ -23,8 +23,8 @@ class SaliencyFilterSettings(Settings):
     """k: how much a scattered colour is held down."""
     pixel_spread: float = Field(default=300, gt=0)
     """A pixel hears a superpixel with weight exp(−(Δcolour² + Δposition²) / this)."""
-    salient_share: float = Field(default=0.03, ge=0, lt=1)
-    """The map is brightened until this share of its superpixels is white."""
+    white_at: float = Field(default=6, ge=1)
+    """Superpixels above this multiple of the mean are white, so that objects are evenly bright."""
 
 
 @stage("sf", cost_ms=8, picture="map")
@@ -33,7 +33,7 @@ def saliency_filters(
 ) -> np.ndarray:
     colours, centres = cell_means(labels, lab).astype(np.float64), cell_centres(labels)
     cells = cell_saliency(colours, centres, settings)
-    cells = np.minimum(cells, np.quantile(cells, 1 - settings.salient_share))
+    cells = np.minimum(cells, settings.white_at * cells.mean())
     pairs = neighbour_pairs(labels, np.zeros(len(cells), dtype=bool), join_border_first=False)
     itself = np.arange(len(cells)).repeat(2).reshape(-1, 2)
     heard = np.concatenate([pairs, pairs[:, ::-1], itself])

@@ -15,7 +15,7 @@ from typing import Any
 from hca_flows.prefect_server import flush_events, prefect_server, require_server  # isort: skip
 
 from distributed import KilledWorker
-from prefect import flow, task
+from prefect import flow, get_run_logger, task
 from prefect.artifacts import (
     create_progress_artifact,
     create_table_artifact,
@@ -143,6 +143,10 @@ def _work() -> None:
     except Exception as error:
         raise portable(error) from None
     executor.flush()
+    counts = (f"{stage} {each['computed']}" for stage, each in summary.stages.items())
+    get_run_logger().info(
+        "Images computed: %s. Failed: %d.", ", ".join(counts), len(summary.failed)
+    )
     if rows := summary.headline():
         create_table_artifact(rows, key="hca-metrics", description="Scores")
     if summary.failed:

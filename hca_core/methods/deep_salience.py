@@ -3,10 +3,12 @@
 from hca_core.belief import BeliefSettings, deep_salience
 from hca_core.finish import FinishSettings
 from hca_core.methods.sf import Sf
+from hca_core.saliency_filters import SaliencyFilterSettings
 from hca_core.stage import Node
 
 
 class DeepSalience(Sf):
+    sf: SaliencyFilterSettings = SaliencyFilterSettings(white_at=100)  # brightening costs border
     belief: BeliefSettings = BeliefSettings()
     finish: FinishSettings = FinishSettings(radius=16, smoothness=0.003, steepness=0)
 

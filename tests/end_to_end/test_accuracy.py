@@ -12,11 +12,11 @@ from support import require
 @pytest.mark.parametrize(
     ("method", "max_f", "mae"),
     [
-        ("hca-self", 0.0, 1),
-        ("hca-dino", 0.0, 1),
-        ("hca", 0.0, 1),
-        ("bsca", 0.0, 1),
-        ("deep-salience", 0.0, 1),
+        ("hca-self", 0.925, 0.034),
+        ("hca-dino", 0.87, 0.056),
+        ("hca", 0.69, 0.135),
+        ("bsca", 0.655, 0.195),
+        ("deep-salience", 0.63, 0.26),
     ],
 )
 def test_accuracy(method, max_f, mae):

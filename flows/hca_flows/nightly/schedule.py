@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from contextlib import ExitStack
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,9 @@ class NightFailedError(Exception):
 OVERRIDES = "HCA_NIGHTLY_OVERRIDES"
 
 
-@prefect.flow(name="hca nightly", persist_result=False)
+@prefect.flow(
+    name="hca nightly", flow_run_name=lambda: f"night of {date.today()}", persist_result=False
+)
 def nightly_flow(config: str) -> Night:
     """Evaluate methods on datasets, and compare with the baseline."""
     return _night(config)
