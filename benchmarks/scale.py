@@ -48,22 +48,25 @@ def small_files(count: int, masks: bool = True, first: int = 0) -> None:
 
 def fill_store() -> None:
     """Real packs and manifests for hca-dino's stages, with tiny synthetic results."""
-    job = Job("run", find_photos(["data"]), {"hca-dino": configure("hca-dino").graph()})
+    method = configure("hca-dino")
+    job = Job("run", find_photos(["data"]), {"hca-dino": method.graph()})
+    job.confidence = method.confidence()
     options = Options(batch_size=64)
     planner = Run(job, options, Cluster(options)).planner
     mask = scene(0, (24, 32))[1]
     results = {
+        "confidence": np.array(0.5),
         "finish": mask * np.uint8(255),
         "scores": scores.function(mask * np.uint8(255), mask),
     }
-    wanted = None if job.scores else ("sca", "finish")  # all that the plans below read
+    wanted = None if job.scores else ("sca", "confidence", "finish")  # all that plans read
     for step, todo in planner.plan().todo.items():
         if wanted is None or step.name in wanted:
             subjects = planner.subjects(step)[todo].astype(str).tolist()
             for start in range(0, len(subjects), options.batch_size):
                 writer = PackWriter(planner.store, step.recipe)
                 for subject in subjects[start : start + options.batch_size]:
-                    writer.add(subject, results.get(step.name, np.zeros((2, 2), np.uint16)))
+                    writer.add(subject, results.get(step.name, np.zeros((2, 2), np.uint8)))
                 writer.commit()
 
 
@@ -127,7 +130,7 @@ def streaming() -> None:
         seconds, memory = peak_megabytes(
             *HCA, "run", "data", "--out", "out", "--method", "sf", *light
         )
-        assert len(list(Path("out").glob("*.png"))) == 100_000
+        assert len(list(Path("out").rglob("*.png"))) == 100_000
         print(f"100,000 images in {seconds:.0f} s")
         for kind in "client", "scheduler", "server", "worker":
             quarters = np.array_split(memory[kind][-int(seconds - 40) :], 4)

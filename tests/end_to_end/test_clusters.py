@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -121,7 +122,8 @@ def test_hosts_without_a_shared_folder_lose_a_worker_and_a_link(network, api, bu
     assert json.loads(output)["metrics"] == {k: pytest.approx(v) for k, v in local.metrics.items()}
     (flow_run,) = (each for each in ask(api, "flow_runs") if each["state_type"] == "COMPLETED")
     assert flow_run["name"] == "run · 40 images"
-    assert "features · 0000 – 0001" in {each["name"] for each in ask(api, "task_runs")}
+    # Any batch will do, since the lost workers take their last reports with them.
+    assert any(re.fullmatch(r"cca · \d+ – \d+", each["name"]) for each in ask(api, "task_runs"))
     artifacts = {
         each["description"]: each["data"]
         for each in ask(api, "artifacts")

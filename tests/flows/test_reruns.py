@@ -18,8 +18,9 @@ from hca_storage.store import attach_store
 from hca_storage.upkeep import status
 from support import computed, hca_json, make_dataset, maps_in, save, scene, snapshot
 
-AFTER_SCA = {"cca": 4, "finish": 4, "scores": 4}
-ALL = ("features", "prior", "superpixels", "sca", "cca", "finish", "scores")
+FROM_CCA = {"cca": 4, "finish": 4, "scores": 4}
+FROM_SCA = {"sca": 4, "confidence": 4, **FROM_CCA}
+ALL = ("features", "prior", "superpixels", "sca", "cca", "confidence", "finish", "scores")
 
 
 def reasons(summary, stage):
@@ -36,14 +37,14 @@ def test_settings(dataset, store):
     assert computed(first) == dict.fromkeys(ALL, 4)
     original = maps_in("out")
     assert dino().stages == {stage: {"computed": 0, "reused": 4} for stage in ALL}
-    assert computed(dino(cca={"steps": 5})) == AFTER_SCA
+    assert computed(dino(cca={"steps": 5})) == FROM_CCA
     assert maps_in("out") != original
     assert reasons(dino(True, sca={"steps": 10}), "sca") == {"sca.steps 8 → 10": 4}
-    assert computed(dino(sca={"steps": 10})) == {"sca": 4, **AFTER_SCA}
+    assert computed(dino(sca={"steps": 10})) == FROM_SCA
 
     more = {"scales": [200, 300, 450, 600]}
     assert reasons(dino(True, superpixels=more), "sca") == {"new scale 450": 4}
-    assert computed(dino(superpixels=more)) == {"superpixels": 4, "sca": 4, **AFTER_SCA}
+    assert computed(dino(superpixels=more)) == {"superpixels": 4, **FROM_SCA}
     stages = status(attach_store(store))["stages"]
     assert (stages["superpixels"]["results"], stages["sca"]["results"]) == (4 * 4, 7 * 4)
 
@@ -119,7 +120,7 @@ def test_code(dataset):
     assert computed(bsca("--dry-run")) == {}
     edit("cells.py", "max(1, round(margin", "max(2, round(margin")
     plan = bsca("--dry-run")
-    assert computed(plan) == {"prior": 4, "sca": 4, "finish": 4, "scores": 4}
+    assert computed(plan) == dict.fromkeys(["prior", "sca", "confidence", "finish", "scores"], 4)
     assert plan["stages"]["sca"]["reasons"] == {"code of hca_core.cells": 4}
     edit("cells.py", "max(2, round(margin", "max(1, round(margin")
     edit("finish.py", "    return result\n\n\ndef _fit", "    return 255 - result\n\n\ndef _fit")
