@@ -4,6 +4,7 @@ python benchmarks/scale.py [nothing_to_do planning streaming large_photos]
 """
 
 import io
+import os
 import shutil
 import sys
 import time
@@ -108,11 +109,10 @@ def planning() -> None:
             fill_store()
             assert run("data", method="hca-dino", quiet=True).stages["finish"]["reused"] == count
             changed = "--method", "hca-dino", "--set", "cca.steps=5", "--dry-run"
-            seconds, memory = peak_megabytes(*HCA, "run", "data", "--out", "out", *changed)
-            print(
-                f"Planning {count} images: {seconds:.1f} s, {max(memory['client']):.0f} MB",
-                flush=True,
-            )
+            before = sum(os.times()[2:4])
+            _, memory = peak_megabytes(*HCA, "run", "data", "--out", "out", *changed)
+            cost = f"{sum(os.times()[2:4]) - before:.1f} CPU s, {max(memory['client']):.0f} MB"
+            print(f"Planning {count} images: {cost}", flush=True)
 
 
 def streaming() -> None:
