@@ -53,8 +53,7 @@ class Automata(Method):
         return self.evolve(working, {**self.inputs(working), "prior": prior})
 
     def confidence(self) -> Node | None:
-        working = self.working()
-        first_look = self.evolve(working, self.inputs(working))
+        first_look = Automata.graph(self)  # a subclass's later looks cover other windows
         nodes = [node for node in walk(first_look) if node.stage.name in ("prior", "sca")]
         return agreement(maps=nodes) if len(nodes) > 1 else None
 

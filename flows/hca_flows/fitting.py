@@ -111,7 +111,8 @@ def _head(
         try:
             head = child.call(train, store, views, subjects, settings)()
         except (BatchError, WorkerDiedError) as error:
-            raise BrokenOffError(f"training failed: {error or 'its process died'}") from None
+            cause = str(error) or "its process died"
+            raise BrokenOffError(f"training failed: {cause}") from None
     writer = PackWriter(store, recipe)
     writer.add(subject, head)
     writer.commit()
