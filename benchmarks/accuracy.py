@@ -1,6 +1,6 @@
 """The tables of docs/results.md. Results stay in the current folder, so a rerun is quick.
 
-python benchmarks/accuracy.py DATA [methods outside_maps]
+python benchmarks/accuracy.py DATA [methods precisions outside_maps]
 """
 
 import csv
@@ -51,6 +51,12 @@ def methods(data: Path) -> None:
         )
 
 
+def precisions(data: Path) -> None:
+    vary = {"features.precision": ["float32", "bfloat16", "int8"]}
+    for method in "hca-self", "hca-dino":
+        show(hca_flows.sweep(data / "ECSSD", vary, method=method, quiet=True))
+
+
 def outside_maps(data: Path) -> None:
     show(
         hca_flows.evaluate(
@@ -72,5 +78,5 @@ def outside_maps(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    for benchmark in choose([methods, outside_maps], sys.argv[2:]):
+    for benchmark in choose([methods, precisions, outside_maps], sys.argv[2:]):
         benchmark(Path(sys.argv[1]).absolute())

@@ -1,6 +1,6 @@
 """Each speed target beside its baseline, as the rows of the table in docs/speed.md.
 
-python benchmarks/speed.py DATA [pipeline two_cores paper start_up evaluation]
+python benchmarks/speed.py DATA [pipeline avx2 two_cores paper start_up evaluation]
 """
 
 import json
@@ -17,6 +17,11 @@ from hca_flows.tether import ONE_THREAD
 
 PLAIN = sys.executable, HERE / "plain.py"
 DINO = "--method", "hca-dino"
+ONLY_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 BATCH = 63  # 1,000 images in 16 even batches
 os.environ["HF_HUB_OFFLINE"] = "1"  # the baselines should not be charged for the network
 
@@ -41,6 +46,14 @@ def steady_rate(out: str, skipped: int) -> float:
     return (len(times) - skipped) / (times[-1] - times[skipped - 1])
 
 
+def network_seconds(ecssd: Path, precision: str = "float32", **environment: str) -> float:
+    """timm's eager model, on both cores at once as the workers are."""
+    command = *PLAIN, "network", ecssd / "images", precision, 50
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(timed, *command, **ONE_THREAD, **environment) for _ in range(2)]
+    return sum(float(each.result()[1]) for each in runs) / 2
+
+
 def pipeline(ecssd: Path) -> None:
     start = time.time()
     first, summary = hca("run", ecssd, "--out", "out", *DINO)
@@ -49,13 +62,11 @@ def pipeline(ecssd: Path) -> None:
     plain = plain_for_1000("hca_dino", ecssd, 100)
     row("`hca-dino` on ECSSD, against a plain script", first, plain, "s", f"{plain / first:.1f}×")
 
-    def network(precision: str) -> float:
-        with ThreadPoolExecutor(2) as pool:  # both cores at once, as the workers are
-            command = *PLAIN, "network", ecssd / "images", precision, 50
-            runs = [pool.submit(timed, *command, **ONE_THREAD) for _ in range(2)]
-        return sum(float(each.result()[1]) for each in runs) / 2
-
-    bare, eager = network(best_precision()), network("float32")
+    has_bf16 = best_precision() == "bfloat16"  # timm has no int8 of its own
+    bare, eager = (
+        network_seconds(ecssd, "bfloat16" if has_bf16 else "float32"),
+        network_seconds(ecssd),
+    )
     row("Once under way, against the bare network", rate, 2 / bare, "/s", f"{rate * bare / 2:.0%}")
     times = summary["seconds"]
     rest = sum(seconds for stage, seconds in times.items() if stage not in ("features", "total"))
@@ -93,6 +104,19 @@ def pipeline(ecssd: Path) -> None:
     row("`hca-self`, against `hca-dino`", default, first, "s", f"{default / first:.2f}× its time")
     files = [path.stat().st_size for path in Path("self-store").rglob("*") if path.is_file()]
     print(f"Its store: {sum(files) / 1e9:.2f} MB an image, in {len(files)} files")
+
+
+def avx2(ecssd: Path) -> None:
+    int8 = "--set", "features.precision=int8"
+    summary = hca("run", sample(ecssd, 250), "--out", "out", *DINO, *int8, **ONLY_AVX2)[1]
+    ours, eager = summary["seconds"]["features"] * 4, network_seconds(ecssd, **ONLY_AVX2) * 1000
+    row(
+        "The network with AVX2 only, against eager float32",
+        ours,
+        eager,
+        "ms",
+        f"{eager / ours:.2f}×",
+    )
 
 
 def two_cores(ecssd: Path) -> None:
@@ -143,6 +167,6 @@ if __name__ == "__main__":
             photo = data / "images/0001.jpg"
             masks = "--masks", data / "ground_truth_mask"
             hca("run", photo, *masks, "--out", method, "--method", method, HF_HUB_OFFLINE="0")
-    for benchmark in choose([pipeline, two_cores, paper, start_up, evaluation], sys.argv[2:]):
+    for benchmark in choose([pipeline, avx2, two_cores, paper, start_up, evaluation], sys.argv[2:]):
         with scratch():
             benchmark(data)

@@ -1,11 +1,10 @@
 """What this machine computes fastest with. torch is imported only where there may be a GPU."""
 
 import shutil
-from typing import Literal
-
-Precision = Literal["float32", "bfloat16"]
+from functools import cache
 
 
+@cache
 def gpu_count() -> int:
     if not shutil.which("nvidia-smi"):
         return 0
@@ -18,16 +17,20 @@ def resolve_device(device: str) -> str:
     return ("cuda" if gpu_count() else "cpu") if device == "auto" else device
 
 
-def best_precision(device: str = "auto") -> Precision:
-    """bfloat16 where the hardware has it. Emulated, it is several times slower than float32."""
-    if resolve_device(device).startswith("cuda"):
+@cache
+def cpu_has(feature: str) -> bool:
+    from llvmlite.binding import get_host_cpu_features
+
+    return bool(get_host_cpu_features().get(feature))
+
+
+def best_precision(device: str = "auto") -> str:
+    """Only what the hardware has: emulated, bfloat16 is several times slower than float32."""
+    kind = resolve_device(device).partition(":")[0]
+    if kind == "cuda":
         import torch
 
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        from llvmlite.binding import get_host_cpu_features
-
-        native = resolve_device(device) == "cpu" and get_host_cpu_features().get(
-            "avx512bf16", False
-        )
-    return "bfloat16" if native else "float32"
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    if kind == "cpu" and cpu_has("avx512bf16"):
+        return "bfloat16"
+    return "int8" if kind == "cpu" and cpu_has("avx2") else "float32"

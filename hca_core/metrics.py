@@ -78,7 +78,7 @@ def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
         "max_e": e[thresholds].max(),
         "mean_e": e[thresholds].mean(),
         "adaptive_e": e[adaptive],
-        "weighted_f": weighted_f(prediction, levels, mask),
+        "weighted_f": weighted_f(prediction, levels, mask, counts[0]),
     }
     return {
         "values": np.array([values[name] for name in PER_IMAGE]),

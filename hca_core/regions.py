@@ -1,5 +1,7 @@
 """The objects in a map: boxes as in the Deep Salience paper, and run-length masks."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -20,13 +22,17 @@ def salient_boxes(grey: np.ndarray, means: float) -> np.ndarray:
     [[2, 1, 3, 2]]
     """
     # A large object lifts the threshold past every value; its brightest part must still pass.
-    threshold = min(means * grey.mean(), 0.98 * grey.max())
-    return _regions(grey >= max(threshold, 1))[2][:, :4]
+    threshold = min(means * cv2.mean(grey)[0], 0.98 * grey.max())
+    return _regions(grey >= max(math.ceil(threshold), 1))[2][:, :4]
 
 
 def _regions(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The label of each pixel; the labels that count; and their boxes and areas."""
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    labels = np.zeros(mask.shape, dtype=np.int32)
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    box = np.s_[top : top + height + 1, left : left + width + 1]  # never empty
+    _, labels[box], statistics, _ = cv2.connectedComponentsWithStats(mask[box].view(np.uint8))
+    statistics = statistics + np.array([left, top, 0, 0, 0], dtype=np.int32)
     order = 1 + np.argsort(-statistics[1:, cv2.CC_STAT_AREA], kind="stable")
     order = order[statistics[order, cv2.CC_STAT_AREA] >= SPECK * mask.size]
     return labels, order, statistics[order]

@@ -11,11 +11,6 @@ def min_max(values: np.ndarray) -> np.ndarray:
     return (values - low) / (high - low)
 
 
-def standardised(values: np.ndarray) -> np.ndarray:
-    """Zero mean and unit variance."""
-    return (values - values.mean()) / (values.std() + 1e-12)
-
-
 def sigmoid(values: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * values)
 

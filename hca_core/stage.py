@@ -39,11 +39,16 @@ class Stage:
     """A pure function of one image's inputs. Declare it with ``@stage``."""
 
     name: str
-    function: Callable[..., Result]
+    function: Callable[..., Any]
     cost_ms: float
     stored: bool
     network: bool
+    batched: bool
     picture: Literal["map", "labels"] | None
+
+    @property
+    def accelerated(self) -> bool:
+        return self.network or self.batched
 
     def __call__(
         self, settings: Settings | None = None, /, *, label: str = "", **inputs: "Inputs"
@@ -62,8 +67,9 @@ def stage(
     cost_ms: float = 5,
     stored: bool = True,
     network: bool = False,
+    batched: bool = False,
     picture: Literal["map", "labels"] | None = None,
-) -> Callable[[Callable[..., Result]], Stage]:
+) -> Callable[[Callable[..., Result | list[Any]]], Stage]:
     """Declare ``function(settings, **inputs)``, which returns an array or a dict of arrays.
 
     Parameters
@@ -77,10 +83,13 @@ def stage(
     network
         True if the function runs a network. It is then given ``device`` too, and goes to a
         worker with a GPU where there is one.
+    batched
+        True if the function takes a list for each input, with an entry for each of several images,
+        and returns a list. It too is given ``device``, and goes to a worker with a GPU.
     picture
         How the report draws the result, if at all.
     """
-    return lambda function: Stage(name, function, cost_ms, stored, network, picture)
+    return lambda function: Stage(name, function, cost_ms, stored, network, batched, picture)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,18 +110,22 @@ class Node:
     def sources(self) -> tuple[Source, ...]:
         return tuple(dict.fromkeys(source for parent in self.parents for source in parent.sources))
 
-    def compute(self, values: list[Result], device: str) -> Result:
-        """Call the stage's function, given a value for each of ``parents``."""
-        remaining = iter(values)
-        arguments: dict[str, Any] = {
-            name: [next(remaining) for _ in given] if isinstance(given, list) else next(remaining)
+    def compute(self, images: list[list[Result]], device: str) -> list[Result]:
+        """The stage's result for each image, given the image's value of each of ``parents``."""
+        shared: dict[str, Any] = {"device": device} if self.stage.accelerated else {}
+        if self.settings is not None:
+            shared["settings"] = self.settings
+        calls = [self._arguments(iter(values)) for values in images]
+        if not self.stage.batched:
+            return [self.stage.function(**shared, **arguments) for arguments in calls]
+        lists = {name: [arguments[name] for arguments in calls] for name in self.inputs}
+        return self.stage.function(**shared, **lists)
+
+    def _arguments(self, values: Iterator[Result]) -> dict[str, Any]:
+        return {
+            name: [next(values) for _ in given] if isinstance(given, list) else next(values)
             for name, given in self.inputs.items()
         }
-        if self.stage.network:
-            arguments["device"] = device
-        if self.settings is not None:
-            arguments["settings"] = self.settings
-        return self.stage.function(**arguments)
 
 
 Inputs = Node | Source | list[Node] | list[Source] | list[Node | Source]
@@ -133,9 +146,18 @@ def walk(*targets: Node) -> Iterator[Node]:
         yield from visit(target)
 
 
-def evaluate(target: Node, sources: dict[Source, np.ndarray], device: str = "auto") -> Any:
-    """Compute a graph in memory."""
-    values: dict[Any, Result] = {source: array for source, array in sources.items()}  # noqa: C416
+def stepwise(
+    target: Node, images: list[dict[Source, np.ndarray]], device: str
+) -> Iterator[tuple[Node, list[Result]]]:
+    """Compute a graph in memory, and yield each node with its result for each image."""
+    known: list[dict[Any, Any]] = [sources.copy() for sources in images]
     for node in walk(target):
-        values[node] = node.compute([values[parent] for parent in node.parents], device)
-    return values[target]
+        results = node.compute([[values[p] for p in node.parents] for values in known], device)
+        for values, result in zip(known, results, strict=True):
+            values[node] = result
+        yield node, results
+
+
+def evaluate(target: Node, sources: dict[Source, np.ndarray], device: str = "auto") -> Any:
+    """The graph's result for one image."""
+    return dict(stepwise(target, [sources], device))[target][0]

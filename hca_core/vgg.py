@@ -1,12 +1,14 @@
 """Features of torchvision's VGG16, the backbone of the HCA paper."""
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
 
-from hca_core.network import NetworkSettings, as_input, dequantise, load_network, quantise
+from hca_core.network import NetworkSettings, dequantise, load_network, normalised, quantise
 from hca_core.resizing import resize
 from hca_core.settings import suggest
+from hca_core.stacks import Tensors, in_stacks
 from hca_core.stage import Arrays, stage
 
 if TYPE_CHECKING:
@@ -48,26 +50,28 @@ def _build(name: str) -> "torch.nn.Module":
     return torch.nn.ModuleDict({"features": torchvision.models.vgg16().features})
 
 
-@stage("features", cost_ms=350, network=True)
-def vgg_features(settings: VggSettings, working: Arrays, device: str) -> Arrays:
-    import torch
+@stage("features", cost_ms=350, network=True, batched=True)
+def vgg_features(settings: VggSettings, working: list[Arrays], device: str) -> list[Arrays]:
+    network = load_network(_build, "VGG16", settings, device)
+    photos = [{"pixels": resize(each["pixels"], (settings.side,) * 2)} for each in working]
+    return in_stacks(partial(_activations, settings, network), photos, device)
+
+
+def _activations(settings: VggSettings, network: Any, pixels: "torch.Tensor") -> Tensors:
     from torch.nn import functional
 
-    network = load_network(_build, "VGG16", settings, device)
-    image = as_input(resize(working["pixels"], (settings.side, settings.side)), network)
     padded_share = settings.padding / (settings.side + 2 * settings.padding)
-    features: Arrays = {}
-    with torch.inference_mode():
-        activations = functional.pad(image, (settings.padding,) * 4)
-        deepest = LAYERS.index(settings.layers[-1])
-        for name, layer in zip(LAYERS[: deepest + 1], network["features"], strict=False):
-            activations = layer(activations)
-            if name in settings.layers:
-                size = activations.shape[-1]
-                crop = round(size * padded_share)
-                grid = activations[..., crop : size - crop, crop : size - crop]
-                grid = functional.adaptive_avg_pool2d(grid, min(settings.max_grid, grid.shape[-1]))
-                features |= quantise(name, grid[0].permute(1, 2, 0))
+    activations = functional.pad(normalised(pixels, network), (settings.padding,) * 4)
+    deepest = LAYERS.index(settings.layers[-1])
+    features: Tensors = {}
+    for name, layer in zip(LAYERS[: deepest + 1], network["features"], strict=False):
+        activations = layer(activations)
+        if name in settings.layers:
+            size = activations.shape[-1]
+            crop = round(size * padded_share)
+            grid = activations[..., crop : size - crop, crop : size - crop]
+            grid = functional.adaptive_avg_pool2d(grid, min(settings.max_grid, grid.shape[-1]))
+            features |= quantise(name, grid.permute(0, 2, 3, 1))
     return features
 
 

@@ -1,21 +1,27 @@
 """Running timm's vision transformers no further than needed."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
-from hca_core.network import NetworkSettings, as_input, load_network
+from hca_core.network import NetworkSettings, load_network, normalised
 from hca_core.resizing import resize, shape_with_area
+from hca_core.stacks import Tensors, in_stacks
+from hca_core.stage import Arrays
 
 if TYPE_CHECKING:
     import torch
 
+Architecture = Annotated[str, Field(pattern=r"^vit_\w+$")]
+Patches = Annotated[int, Field(ge=64, le=4096)]
+
 
 class VitSettings(NetworkSettings):
-    architecture: str = Field(pattern=r"^vit_\w+$")
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"  # type: ignore[assignment]
+    architecture: Architecture
     """The timm model that the weights belong to."""
-    patches: int = Field(ge=64, le=4096)
+    patches: Patches
     """The photo is resized to about this many patches."""
 
 
@@ -26,21 +32,18 @@ def _build(architecture: str) -> "torch.nn.Module":
 
 
 class Transformer:
-    """One photo's pass through the network. Use it in ``torch.inference_mode``."""
+    """A stack of photos on its way through the network."""
 
-    def __init__(self, settings: VitSettings, image: np.ndarray, device: str) -> None:
-        self.network: Any = load_network(_build, settings.architecture, settings, device)
-        self.grid = shape_with_area(image.shape, settings.patches)
-        side = self.network.patch_embed.patch_size[0]
-        pixels = as_input(resize(image, (self.grid[0] * side, self.grid[1] * side)), self.network)
-        self.tokens = self.network._pos_embed(self.network.patch_embed(pixels))[0]
+    def __init__(self, network: Any, pixels: "torch.Tensor") -> None:
+        self.network = network
+        patches = network.patch_embed(normalised(pixels, network))
+        self.grid, self.tokens = patches.shape[1:3], network._pos_embed(patches)
 
     def attend(self, block: Any) -> tuple["torch.Tensor", "torch.Tensor", "torch.Tensor"]:
-        """A block's scaled queries, keys and values, each (heads, tokens, channels)."""
+        """A block's scaled queries, keys and values, each (images, heads, tokens, channels)."""
         projected = block.attn.qkv(block.norm1(self.tokens))
-        queries, keys, values = projected.unflatten(1, (3, block.attn.num_heads, -1)).permute(
-            1, 2, 0, 3
-        )
+        by_head = projected.unflatten(2, (3, block.attn.num_heads, -1))
+        queries, keys, values = by_head.permute(2, 0, 3, 1, 4)
         return queries * block.attn.scale, keys, values
 
     def advance(self, block: Any, queries: Any, keys: Any, values: Any) -> None:
@@ -50,11 +53,25 @@ class Transformer:
         if queries.is_cpu and queries.dtype == torch.bfloat16:
             mixed = (queries @ keys.mT).softmax(-1) @ values  # twice as fast as the fused kernel
         else:
-            attention = torch.nn.functional.scaled_dot_product_attention
-            mixed = attention(queries[None], keys[None], values[None], scale=1)[0]
-        tokens = self.tokens + block.ls1(block.attn.proj(mixed.transpose(0, 1).flatten(1)))
+            mixed = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, scale=1)
+        tokens = self.tokens + block.ls1(block.attn.proj(mixed.transpose(1, 2).flatten(2)))
         self.tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
 
-    def on_grid(self, per_token: "torch.Tensor") -> "torch.Tensor":
-        """(tokens, ...) as (rows, columns, channels), without the class and register tokens."""
-        return per_token[self.network.num_prefix_tokens :].reshape(*self.grid, -1)
+    def on_grid(self, tokens: "torch.Tensor") -> "torch.Tensor":
+        """(images, tokens, ...) as (images, rows, columns, channels), with only the patches."""
+        return tokens[:, self.network.num_prefix_tokens :].flatten(2).unflatten(1, self.grid)
+
+
+def transform(
+    read: Callable[[Transformer], Tensors],
+    settings: VitSettings,
+    working: list[Arrays],
+    device: str,
+) -> list[Arrays]:
+    """What ``read`` takes from the network, for each working copy."""
+    network = load_network(_build, settings.architecture, settings, device)
+    side, photos = network.patch_embed.patch_size[0], []
+    for each in working:
+        rows, columns = shape_with_area(each["pixels"].shape, settings.patches)
+        photos.append({"pixels": resize(each["pixels"], (rows * side, columns * side))})
+    return in_stacks(lambda pixels: read(Transformer(network, pixels)), photos, device)

@@ -6,6 +6,8 @@ from numba import njit
 
 REACH, SIGMA = 3, 5  # the 7 × 7 Gaussian that spreads errors
 HALF_DISTANCE = 5  # a false alarm this far from the object has half of the extra weight
+FAR = 24 * HALF_DISTANCE  # and one this far has all but 6e-8 of it
+NEARNESS = 0.5 ** (np.sqrt(np.arange(FAR**2 + 1)) / HALF_DISTANCE)  # by squared distance
 
 # Offsets in the order in which the reference's distance transform breaks ties.
 NEAREST_FIRST = np.array(
@@ -16,30 +18,44 @@ NEAREST_FIRST = np.array(
 )
 
 
-def weighted_f(grey: np.ndarray, levels: np.ndarray, mask: np.ndarray) -> float:
-    """Score the map ``levels[grey]`` against a boolean mask."""
+def weighted_f(
+    grey: np.ndarray, levels: np.ndarray, mask: np.ndarray, background: np.ndarray
+) -> float:
+    """Score the map ``levels[grey]``, whose histogram outside the mask is ``background``."""
     area = np.count_nonzero(mask)
     if not area:
         return 0.0
-    missed = _missed(grey, levels, mask)
-    distance = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    distance = distance * np.float32(np.log(0.5) / HALF_DISTANCE)
-    # Far away the exponent is floored, since subnormal results are slow and weigh nothing.
-    weights = 2 - np.exp(np.maximum(distance, -40, out=distance), out=distance)
-    values = cv2.LUT(grey, levels.astype(np.float32))
-    false_alarms = float(np.sum(values * weights * ~mask))
-    found = area - missed
+    found = area - _missed(*_around_object(grey, mask, REACH), levels)
+    # Each false alarm counts twice, less a share that fades with the distance from the object.
+    near_grey, near_mask = _around_object(grey, mask, FAR)
+    distance = cv2.distanceTransform(
+        (~near_mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
+    )
+    false_alarms = 2 * background @ levels - _excused(near_grey, levels, distance)
     recall, precision = found / area, found / (found + false_alarms + np.spacing(1))
     return 2 * recall * precision / (recall + precision + np.spacing(1))
 
 
-def _missed(grey: np.ndarray, levels: np.ndarray, mask: np.ndarray) -> float:
-    """The object's errors, each eased to the mean error around it."""
+def _around_object(array: np.ndarray, mask: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-    box = np.s_[
-        max(top - REACH, 0) : top + height + REACH, max(left - REACH, 0) : left + width + REACH
-    ]
-    grey, mask, window = grey[box].copy(), mask[box].copy(), (2 * REACH + 1,) * 2
+    box = np.s_[max(top - room, 0) : top + height + room, max(left - room, 0) : left + width + room]
+    return array[box].copy(), mask[box].copy()
+
+
+@njit(nogil=True, cache=True)
+def _excused(grey: np.ndarray, levels: np.ndarray, distance: np.ndarray) -> float:
+    total = 0.0
+    for row in range(grey.shape[0]):
+        for column in range(grey.shape[1]):
+            if 0 < distance[row, column] < FAR:
+                # OpenCV's last digit varies from call to call, but the square is a whole number.
+                total += levels[grey[row, column]] * NEARNESS[int(distance[row, column] ** 2 + 0.5)]
+    return total
+
+
+def _missed(grey: np.ndarray, mask: np.ndarray, levels: np.ndarray) -> float:
+    """The object's errors, each eased to the mean error around it."""
+    window = (2 * REACH + 1,) * 2
     near = cv2.dilate(mask.view(np.uint8), np.ones(window, dtype=np.uint8))
     errors = _errors_of_nearest_object(grey, levels, mask, near)
     spread = cv2.GaussianBlur(errors, window, SIGMA, borderType=cv2.BORDER_CONSTANT)

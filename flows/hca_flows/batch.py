@@ -1,6 +1,9 @@
 """What passes between the client and a worker: references, never arrays."""
 
+import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -71,12 +74,20 @@ class Batch:
     """The pack of each input that is in the store."""
 
     @property
-    def uses_network(self) -> bool:
-        return any(step.node.stage.network for step in self.todo)
+    def is_accelerated(self) -> bool:
+        return any(step.node.stage.accelerated for step in self.todo)
 
-    def network_part(self) -> Self:
-        todo = {step: items for step, items in self.todo.items() if step.node.stage.network}
-        return replace(self, todo=todo, outputs={})
+    def first_part(self) -> Self:
+        """The steps that a GPU's worker can do now or, if none, those that it is waiting for."""
+        for accelerated in True, False:
+            part: dict[Step, list[Item]] = {}
+            for step, items in self.todo.items():
+                is_ready = all(each in part or each not in self.todo for each in step.needs())
+                if is_ready and step.node.stage.accelerated == accelerated:
+                    part[step] = items
+            if part:
+                break
+        return replace(self, todo=part, outputs={})
 
     def after(self, part: "Batch", outcome: "Outcome") -> Self:
         """What remains once ``part`` is done."""
@@ -99,3 +110,9 @@ class Outcome:
     seconds: Counter[str] = field(default_factory=Counter)
     delivered: bool = True
     """False if the worker cannot reach the output folder."""
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start  # type: ignore[assignment]

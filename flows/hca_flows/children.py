@@ -104,4 +104,6 @@ def _serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
+    import hca_flows.fewer_collections  # noqa: F401
+
     _serve(Connection(int(sys.argv[1])))

@@ -16,6 +16,8 @@ from hca_flows.tether import Tethered
 from hca_storage.redaction import describe_error, redact
 
 REMIND_SECONDS = 30
+# A GPU's worker decodes and stores too, so one alone cannot feed many cores.
+CORES_A_FEEDER, MOST_FEEDERS = 5, 3
 
 
 class Cluster(ExitStack):
@@ -27,12 +29,15 @@ class Cluster(ExitStack):
         self.expected_workers = 1
         self._local: Tethered | None = None
 
-    def start_local(self, batches: int, uses_network: bool) -> None:
+    def start_local(self, batches: int, is_accelerated: bool) -> None:
         """Returns at once, so that the workers' imports overlap the Prefect server's start."""
-        accelerators = _accelerators(self.options.device) if uses_network else []
+        accelerators = _accelerators(self.options.device) if is_accelerated else []
         workers = min(self.options.local_workers(), batches)
+        if accelerators:
+            feeders = workers // CORES_A_FEEDER // len(accelerators)
+            accelerators *= min(max(feeders, 1), MOST_FEEDERS)
         self.expected_workers = workers + len(accelerators)
-        preload = ["timm"] if uses_network else []
+        preload = ["timm"] if is_accelerated else []
         arguments = [str(workers), "--accelerators", *accelerators, "--preload", *preload]
         self._local = Tethered("hca_flows.serve_dask", *arguments, stdout=subprocess.PIPE)
         self.enter_context(self._local)
@@ -134,7 +139,7 @@ def check_device(device: str) -> None:
 
 
 def _accelerators(device: str) -> list[str]:
-    """``CUDA_VISIBLE_DEVICES`` for each worker that will hold a model."""
+    """``CUDA_VISIBLE_DEVICES`` of each GPU to use."""
     kind, _, number = resolve_device(device).partition(":")
     if kind != "cuda":
         return [] if kind == "cpu" else ["0"]

@@ -91,8 +91,8 @@ class Driver:
 
     def _submit(self, attempt: Attempt, answers: queue.SimpleQueue[Any]) -> None:
         part = attempt.batch
-        if part.uses_network and self.executor.has_accelerators():
-            part = part.network_part()
+        if part.is_accelerated and self.executor.has_accelerators():
+            part = part.first_part()
         self.executor.submit(part, lambda outcome: answers.put((attempt, part, outcome)))
 
     def _settle(self, attempt: Attempt, part: Batch, result: Callable[[], Outcome]) -> None:

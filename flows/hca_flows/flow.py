@@ -88,7 +88,7 @@ class DaskExecutor:
         placement: dict[str, Any] = {}
         if self.has_accelerators():
             plain = [name for name, worker in self._workers.items() if not has_gpu(worker)]
-            if batch.uses_network:
+            if batch.is_accelerated:
                 placement = {"resources": {"GPU": 1}}
                 device = batch.context.device.partition(":")[0]  # such a worker sees one GPU
                 batch = replace(batch, context=replace(batch.context, device=device))

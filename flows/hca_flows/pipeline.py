@@ -137,16 +137,16 @@ class Run:
     def _dispatch(self, plan: Plan) -> None:
         options, busy = self.options, int(plan.busy.sum())
         size, cost = options.batch_size, float(plan.cost_ms.sum())
-        is_small = plan.network_items <= size and cost <= size * BATCH_MS_AN_IMAGE
+        is_small = busy <= size or (plan.network_items <= size and cost <= size * BATCH_MS_AN_IMAGE)
         if not busy or (is_small and not options.is_remote and not _has_prefect_server()):
             count = math.ceil(cost / CHILD_MS)
-            if count > 1 and plan.network_items and resolve_device(options.device) != "cpu":
+            if count > 1 and plan.is_accelerated and resolve_device(options.device) != "cpu":
                 count = 1
             with Children(min(max(count, 1), options.local_workers())) as children:
                 self._work(plan, children)
             return
         if not options.is_remote:
-            self.cluster.start_local(math.ceil(cost / CHILD_MS), bool(plan.network_items))
+            self.cluster.start_local(math.ceil(cost / CHILD_MS), plan.is_accelerated)
         from hca_flows.flow import run_as_flow
 
         run_as_flow(

@@ -4,17 +4,22 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from hca_core.stage import Source
 from hca_flows.batch import Batch, Context, Failure, Item, Output
 from hca_flows.steps import Step
+from hca_storage.concurrency import each_at
 from hca_storage.datasets import Dataset
 from hca_storage.digests import subjects
 from hca_storage.errors import DamagedPackError
 from hca_storage.folders import Folder
 from hca_storage.index import ABSENT, Index
+from hca_storage.sampling import typical_megapixels
 
+MS_A_MEGAPIXEL = 8  # to decode or encode a file, and pass over its pixels
 CHEAP_MS = 20  # where an item costs less than this, a batch holds more of them
 CHEAP_BATCHES = 8
 MOST_COPIES = 1024  # identical files share a batch, up to this many
@@ -39,6 +44,10 @@ class Plan:
     @property
     def network_items(self) -> int:
         return max((int(t.sum()) for s, t in self.todo.items() if s.node.stage.network), default=0)
+
+    @property
+    def is_accelerated(self) -> bool:
+        return any(step.node.stage.accelerated for step in self.todo)
 
 
 class Planner:
@@ -79,8 +88,11 @@ class Planner:
 
     def refresh(self) -> None:
         """Take note of what has been committed or withdrawn since."""
-        for index in self._indexes.values():
-            index.refresh()
+        list(each_at(self.store.url, Index.refresh, self._indexes.values()))
+
+    @cached_property
+    def _file_ms(self) -> float:
+        return MS_A_MEGAPIXEL * typical_megapixels(next(iter(self.dataset.files.values())))
 
     def fail(self, item: int, failure: Failure) -> None:
         """Give up on all that depends on one of an item's files. The rest goes on."""
@@ -109,7 +121,8 @@ class Planner:
         plan = Plan(items, {}, outputs, {}, np.zeros(len(items), dtype=np.float32))
         for output, wanted in outputs.items():
             needed[output.step] |= wanted
-            plan.cost_ms += 2 * wanted
+            if wanted.any():
+                plan.cost_ms += (1 + self._file_ms) * wanted
         for step in reversed(self.steps):
             todo = needed.pop(step, None)
             if todo is None or not todo.any():
@@ -128,6 +141,8 @@ class Planner:
             plan.cost_ms += step.node.stage.cost_ms * todo
             for parent in step.parents:
                 needed[parent] |= todo
+                if isinstance(parent, Source) and todo.any():
+                    plan.cost_ms += self._file_ms * todo
         return plan
 
     def _recall_failures(self, index: Index, items: np.ndarray, step: Step) -> None:

@@ -31,7 +31,8 @@ async def serve(workers: int, accelerators: list[str], preload: list[str]) -> No
         }
     )
     # Imported once and then forked, torch costs its seconds once, and a dead worker is soon back.
-    get_mp_context().set_forkserver_preload(["distributed", "hca_flows.flow", *preload])
+    modules = ["hca_flows.fewer_collections", "distributed", "hca_flows.flow", *preload]
+    get_mp_context().set_forkserver_preload(modules)
     async with Scheduler(port=0, **LOOPBACK) as scheduler:
         print(scheduler.address, flush=True)
         os.dup2(2, 1)  # nobody reads the pipe after that line

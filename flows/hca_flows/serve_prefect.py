@@ -3,6 +3,8 @@
 import socket
 import sys
 
+import hca_flows.fewer_collections  # noqa: F401  # isort: skip
+
 import uvicorn
 from prefect.server.api.server import create_app
 

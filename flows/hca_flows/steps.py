@@ -5,7 +5,7 @@ and its *subject* (the content of the files that it starts from).
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -52,6 +52,12 @@ class Step:
     def stored(self) -> bool:
         return self.node.stage.stored
 
+    def needs(self) -> Iterator["Step"]:
+        """The stored steps that it reads, directly or through steps that are not stored."""
+        for parent in self.parents:
+            if isinstance(parent, Step):
+                yield from [parent] if parent.stored else parent.needs()
+
 
 def code_of(node: Node, of_module: Callable[[str], dict[str, str]]) -> dict[str, str]:
     decoders = [DECODERS[parent.kind] for parent in node.parents if isinstance(parent, Source)]
@@ -78,7 +84,7 @@ def pin(
             name, weights = resolve_weights(settings.weights)
             settings = settings.model_copy(update={"weights": name})
         if isinstance(settings, NetworkSettings) and settings.precision == "auto":
-            settings = settings.model_copy(update={"precision": resolve_precision(weights)})
+            settings = settings.on_hardware(resolve_precision(weights))
         parents = tuple(steps[p] if isinstance(p, Node) else p for p in node.parents)
         step = _step(replace(node, settings=settings), parents, code_of(node, of_module), weights)
         steps[node] = distinct.setdefault((step.recipe, step.roles), step)

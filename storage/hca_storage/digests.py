@@ -2,16 +2,15 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from hca_storage.concurrency import each_at
 from hca_storage.folders import File, Folder, is_remote, read_bytes
 from hca_storage.records import read_table, write_table
 
 DIGEST = "S32"  # 128 bits of SHA-256, in hexadecimal; empty where there is no file
-DOWNLOADS = 16
 
 
 def digest(content: bytes | str) -> str:
@@ -77,13 +76,7 @@ class DigestMemory:
             except (FileNotFoundError, PermissionError) as error:
                 errors[index] = error
 
-        if any(map(is_remote, folders)):
-            with ThreadPoolExecutor(DOWNLOADS) as pool:
-                for start in range(0, len(unknown), 1024):  # map would queue them all at once
-                    list(pool.map(read, unknown[start : start + 1024]))
-        else:
-            for index in unknown:
-                read(index)
+        list(each_at(max(folders, key=is_remote, default=""), read, unknown))
         keep = (stamps != b"") & (found != b"")
         if self.writable and keep[unknown].any():
             order = np.argsort(stamps[keep])

@@ -46,8 +46,10 @@ def to_url(location: Location) -> str:
 
 
 def connect(url: str) -> tuple[AbstractFileSystem, str]:
+    # s3fs would ask for each file's size first, in order to fetch a huge one in parts.
+    options = {"max_concurrency": 1} if url.startswith("s3://") else {}
     try:
-        return url_to_fs(url, use_listings_cache=False)  # other runs write while we read
+        return url_to_fs(url, use_listings_cache=False, **options)  # other runs write as we read
     except (ImportError, ValueError) as error:
         raise InputError(redact(f"{url}: {error}")) from None
 

@@ -1,11 +1,14 @@
 """Freeing space, safely beside running jobs."""
 
+import itertools
 import time
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from hca_storage.concurrency import each_at
 from hca_storage.errors import DamagedPackError, InputError
 from hca_storage.folders import Folder
 from hca_storage.history import baseline_runs
@@ -59,10 +62,9 @@ def collect_garbage(
         step["recipe"] for run in inventory.runs if run["id"] in running for step in run["steps"]
     }
     freed = _sweep_uncommitted(inventory, dry_run)
+    tolerated = 0 if is_full else MOSTLY_DEAD
     for recipe in inventory.shelves.keys() - busy:
-        freed += _sweep(
-            inventory.shelves[recipe], live[recipe], 0 if is_full else MOSTLY_DEAD, dry_run
-        )
+        freed += _sweep(inventory.shelves[recipe], live[recipe], tolerated, dry_run)
     if not dry_run:
         _forget(store, forgotten)
     return {"forgotten_runs": forgotten, "freed_bytes": int(freed), "dry_run": dry_run}
@@ -98,8 +100,8 @@ def _sweep(shelf: Shelf, live: np.ndarray, tolerated: float, dry_run: bool) -> f
             except DamagedPackError:
                 continue
         writer.commit()
-        for number in np.flatnonzero(doomed):
-            _delete(index.store, index.recipe, index.packs[number])
+        packs = itertools.compress(index.packs, doomed)
+        list(each_at(index.store.url, partial(_delete, index.store, index.recipe), packs))
         index.store.delete(f"indexes/{index.recipe}.npz")
     return float(shelf.row_bytes[~live & doomed[index.pack_numbers]].sum())
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hca_storage.concurrency import each_at
 from hca_storage.digests import digest
 from hca_storage.errors import InputError
 from hca_storage.folders import Folder, is_remote, locked
@@ -33,7 +34,8 @@ class History:
 
     def nights(self) -> list[Record]:
         """Summaries, oldest first."""
-        return [self._read(f"nights/{name}") for name in self.store.names(f"{self.below}/nights")]
+        names = [f"nights/{name}" for name in self.store.names(f"{self.below}/nights")]
+        return list(each_at(self.store.url, self._read, names))
 
     def add_night(self, summary: Record, series: dict[str, Record]) -> None:
         self._write("latest.json", series)

@@ -1,9 +1,11 @@
 """Which pack holds each subject of a recipe: a compacted table, plus the manifests it lacks."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from hca_storage.concurrency import each_at
 from hca_storage.digests import DIGEST, positions
 from hca_storage.folders import Folder
 from hca_storage.packs import Pack, Result, StoredFailure, manifest_name
@@ -11,6 +13,9 @@ from hca_storage.records import read_record, read_table, write_table
 
 COMPACT_AT = 8  # manifests that the table may lack before it is written again
 ABSENT = -1
+PACKS_AT_ONCE = 8
+
+Positions = dict[str, list[int]]  # where each subject is among those asked for
 
 
 class Index:
@@ -44,8 +49,10 @@ class Index:
         renumbered = (np.cumsum(stays) - 1)[self.pack_numbers[rows]]
         parts = [(self.subjects[rows], renumbered, self.failed[rows])]
         self.packs = [pack for pack in self.packs if pack in listed]
-        for pack in sorted(listed.difference(self.packs)):
-            if manifest := read_record(self.store, manifest_name(self.recipe, pack)):
+        new = {pack: manifest_name(self.recipe, pack) for pack in sorted(listed - set(self.packs))}
+        manifests = each_at(self.store.url, partial(read_record, self.store), new.values())
+        for pack, manifest in zip(new, manifests, strict=True):
+            if manifest:
                 subjects = np.array([*manifest["entries"], *manifest["failed"]], dtype=DIGEST)
                 failed = np.arange(len(subjects)) >= len(manifest["entries"])
                 parts.append((subjects, np.full(len(subjects), len(self.packs)), failed))
@@ -66,25 +73,30 @@ class Index:
         return numbers, failed
 
     def read(self, subjects: np.ndarray) -> Iterator[tuple[int, Result]]:
-        """(position, result) for each of ``subjects`` that is stored, one pack at a time."""
-        for pack, asking in self._by_pack(subjects, failed=False):
-            for subject, result in pack.read(asking):
-                yield from ((position, result) for position in asking[subject])
+        """(position, result) for each of ``subjects`` that is stored, pack by pack."""
+
+        def fetch(request: tuple[str, Positions]) -> list[tuple[int, Result]]:
+            pack, asking = request
+            results = Pack(self.store, self.recipe, pack).read(asking)
+            return [(place, result) for subject, result in results for place in asking[subject]]
+
+        requests = self._by_pack(subjects, failed=False)
+        for found in each_at(self.store.url, fetch, requests, PACKS_AT_ONCE):
+            yield from found
 
     def failures(self, subjects: np.ndarray) -> Iterator[tuple[int, StoredFailure]]:
         for pack, asking in self._by_pack(subjects, failed=True):
+            failed = Pack(self.store, self.recipe, pack).failed
             for subject, places in asking.items():
-                yield from ((position, pack.failed[subject]) for position in places)
+                yield from ((position, failed[subject]) for position in places)
 
-    def _by_pack(
-        self, subjects: np.ndarray, failed: bool
-    ) -> Iterator[tuple[Pack, dict[str, list[int]]]]:
+    def _by_pack(self, subjects: np.ndarray, failed: bool) -> Iterator[tuple[str, Positions]]:
         numbers, is_failure = self.find(subjects)
         order = np.flatnonzero((numbers != ABSENT) & (is_failure == failed))
         order = order[np.argsort(numbers[order], kind="stable")]
         for group in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            asking: dict[str, list[int]] = {}
+            asking: Positions = {}
             for position in group.tolist():
                 asking.setdefault(subjects[position].decode(), []).append(position)
             if asking:
-                yield Pack(self.store, self.recipe, self.packs[numbers[group[0]]]), asking
+                yield self.packs[numbers[group[0]]], asking

@@ -3,13 +3,15 @@
 import difflib
 import re
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
 
 from hca_storage.errors import BadFileError
-from hca_storage.folders import File, read_bytes
+from hca_storage.folders import File
 from hca_storage.listing import JPEG, split_extension
 from hca_storage.masks import looks_like_mask
+from hca_storage.sampling import contents
 
 MASK_FOLDER = re.compile(
     r"mask|ground.?truth|annotation|label|(?<![a-z])gts?(?![a-z])|(?-i:GT)", re.I
@@ -73,21 +75,21 @@ def separate(files: list[File]) -> tuple[list[File], dict[File, File], set[File]
 def _masks_among(group: Group, members: Members, holders: dict[str, list[Group]]) -> Members:
     """A sample speaks for the group if it is of one mind; otherwise each file is looked at."""
 
-    def verdict(file: File) -> bool | None:
-        try:
-            return looks_like_mask(read_bytes(file.url), group.named_as_masks)
-        except (BadFileError, OSError):
-            return None
+    def verdicts(stems: list[str]) -> dict[str, bool]:
+        """Files that cannot be read have none."""
+        found = {}
+        for stem, content in zip(stems, contents([members[s].url for s in stems]), strict=True):
+            with suppress(BadFileError):
+                found[stem] = looks_like_mask(content, group.named_as_masks)
+        return found
 
     paired = [stem for stem in members if len(holders[stem]) > 1]
-    sample = {stem: verdict(members[stem]) for stem in paired[:: max(1, len(paired) // SAMPLE)]}
-    seen = set(sample.values()) - {None}
+    seen = set(verdicts(paired[:: max(1, len(paired) // SAMPLE)]).values())
     if True not in seen:
         return members if group.named_as_masks and not seen else {}
-    lone = [stem for stem in members if len(holders[stem]) == 1 and verdict(members[stem])]
-    if False in seen:
-        paired = [stem for stem in paired if verdict(members[stem]) is not False]
-    return {stem: members[stem] for stem in paired + lone}
+    lone = [stem for stem in members if len(holders[stem]) == 1]
+    is_mask = dict.fromkeys(paired, True) | verdicts(lone + paired if False in seen else lone)
+    return {stem: members[stem] for stem in is_mask if is_mask[stem]}
 
 
 @cache

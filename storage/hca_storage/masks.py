@@ -28,7 +28,7 @@ def decode_map(content: bytes) -> np.ndarray:
 def looks_like_mask(content: bytes, named_so: bool) -> bool:
     """Whether a picture is a mask and not a photo. A folder's name for masks lowers the bar."""
     grey, coloured = _brightness(open_upright(content, at_least=256))
-    counts = np.bincount(grey.ravel(), minlength=256)
+    counts = np.array(Image.fromarray(grey).histogram())
     few_levels = np.count_nonzero(counts) <= 16
     if named_so:
         return bool(few_levels or not coloured)

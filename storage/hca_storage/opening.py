@@ -21,8 +21,8 @@ if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below what phones now take
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def open_upright(content: bytes, at_least: int | None = None) -> Image.Image:
-    """Decode the first frame. With ``at_least``, a JPEG may come out reduced to that side."""
+def open_header(content: bytes) -> Image.Image:
+    """An image that is not decoded yet."""
     if not content:
         raise BadFileError("empty file")
     with _plain_errors("image"):
@@ -30,6 +30,12 @@ def open_upright(content: bytes, at_least: int | None = None) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         size = f"{image.width} × {image.height}"
         raise BadFileError(f"{size} is past the limit of {MAX_PIXELS // 10**6} megapixels")
+    return image
+
+
+def open_upright(content: bytes, at_least: int | None = None) -> Image.Image:
+    """Decode the first frame. With ``at_least``, a JPEG may come out reduced to that side."""
+    image = open_header(content)
     with _plain_errors(str(image.format)):
         if at_least:
             image.draft(None, (at_least, at_least))
@@ -43,10 +49,9 @@ def open_upright(content: bytes, at_least: int | None = None) -> Image.Image:
 def is_image(head: bytes) -> bool:
     """Whether a file's first bytes are those of a supported format."""
     try:
-        with _plain_errors("image"):
-            Image.open(io.BytesIO(head), formats=FORMATS)
+        open_header(head)
     except BadFileError as error:
-        return not isinstance(error.__cause__, UnidentifiedImageError)
+        return bool(head) and not isinstance(error.__cause__, UnidentifiedImageError)
     return True
 
 

@@ -1,10 +1,11 @@
 """An output folder: what in it is ours, what is current, and what a run may replace."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+from hca_storage.concurrency import each_at
 from hca_storage.digests import DigestMemory
 from hca_storage.errors import InputError
 from hca_storage.folders import File, Folder, Location, is_remote, locked, single_file
@@ -98,19 +99,17 @@ class OutputFolder:
 
     def prepare(self) -> None:
         """Delete what is stale first, so that not even an interrupted run leaves a mixture."""
-        self.discard(self._stale)
+        self._discard(self._stale)
         if self._outdated or len(self._parts) > COMPACT_AT + len(self._ours) // 10_000:
             edited = dict.fromkeys(self._edited, Receipt("map", "", "", "edited"))
             write_receipts(self.folder, self._ours | edited)
-            for part in self._parts:
-                self.folder.delete(part)
+            list(each_at(self.folder.url, self.folder.delete, self._parts))
 
-    def discard(self, names: Iterable[str]) -> None:
-        for name in names:
-            if self._ours.pop(name, None) or name in self._edited:
-                self._edited.discard(name)
-                self.folder.delete(name)
-                self._outdated = True
+    def _discard(self, names: set[str]) -> None:
+        present = [name for name in names if self._ours.pop(name, None) or name in self._edited]
+        self._edited -= names
+        self._outdated |= bool(present)
+        list(each_at(self.folder.url, self.folder.delete, present))
 
     def locked(self) -> AbstractContextManager[object]:
         """Keep a second run out of a local folder."""

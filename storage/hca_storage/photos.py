@@ -8,7 +8,7 @@ from PIL import Image, ImageCms
 
 from hca_storage.opening import open_upright, to_8_bits
 
-STRIP_PIXELS = 4_000_000  # converting in strips avoids several copies of a large photo
+STRIP_PIXELS = 200_000  # converting in strips keeps the copies of a large photo in the cache
 COLOUR_MODES = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}
 
 

@@ -6,8 +6,10 @@ A receipt is written before its file, so however a run ends, each file of ours i
 import sys
 import uuid
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal, NamedTuple
 
+from hca_storage.concurrency import each_at
 from hca_storage.digests import digest
 from hca_storage.folders import Folder
 from hca_storage.records import read_record, write_record
@@ -31,8 +33,11 @@ def deliver(folder: Folder, files: Mapping[str, tuple[Receipt, bytes]]) -> None:
     """Write files, receipts first."""
     signed = {name: receipt._replace(digest=digest(raw)) for name, (receipt, raw) in files.items()}
     write_receipts(folder, signed)
-    for name, (_, raw) in files.items():
-        folder.write(name, raw, sync=False, staging=RECEIPTS)
+
+    def write(name: str) -> None:
+        folder.write(name, files[name][1], sync=False, staging=RECEIPTS)
+
+    list(each_at(folder.url, write, files))
 
 
 def write_receipts(folder: Folder, receipts: Mapping[str, Receipt]) -> None:
@@ -46,8 +51,8 @@ def read_receipts(folder: Folder) -> tuple[dict[str, tuple[Receipt, ...]], list[
     """Every receipt for each name, and the files of the list that they came from."""
     receipts: dict[str, tuple[Receipt, ...]] = {}
     parts = [f"{RECEIPTS}/{name}" for name in folder.names(RECEIPTS) if name.endswith(".json")]
-    for part in parts:
-        for name, (kind, variant, key, content) in (read_record(folder, part) or {}).items():
+    for record in each_at(folder.url, partial(read_record, folder), parts):
+        for name, (kind, variant, key, content) in (record or {}).items():
             receipt = Receipt(sys.intern(kind), sys.intern(variant), key, content)  # type: ignore[arg-type]
             receipts[name] = (*receipts.get(name, ()), receipt)
     return receipts, parts

@@ -8,10 +8,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from hca_storage.concurrency import each_at
 from hca_storage.digests import digest, subjects
 from hca_storage.folders import Folder
 from hca_storage.records import read_record, read_table, write_record, write_table
@@ -32,9 +34,8 @@ def write_run(store: Folder, record: Record) -> None:
 
 def read_runs(store: Folder) -> Iterator[Record]:
     """Newest first."""
-    for name in reversed(store.names("runs")):
-        if record := read_record(store, f"runs/{name}"):
-            yield record
+    names = [f"runs/{name}" for name in reversed(store.names("runs"))]
+    return filter(None, each_at(store.url, partial(read_record, store), names))
 
 
 def write_inputs(store: Folder, names: list[str], digests: dict[str, np.ndarray]) -> str:

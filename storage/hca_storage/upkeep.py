@@ -1,18 +1,23 @@
 """What a store holds, and whether it is sound."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from hca_storage.concurrency import each_at
 from hca_storage.digests import positions
 from hca_storage.errors import DamagedPackError
 from hca_storage.folders import Folder
-from hca_storage.index import ABSENT, Index
+from hca_storage.index import ABSENT, PACKS_AT_ONCE, Index
 from hca_storage.packs import Pack
 from hca_storage.records import read_record, read_table
 from hca_storage.runs import Record, keys_of, leased_runs, read_runs
+
+MANIFEST = re.compile(r"[^/]+/\w+\.json")
 
 
 @dataclass
@@ -40,8 +45,9 @@ class Inventory:
                     self.pack_bytes[recipe, pack] += size
                     self.pack_written[recipe, pack] = written
         self.shelves: dict[str, Shelf] = {}
-        for recipe in {recipe for recipe, _ in self.pack_bytes}:
-            index = Index(store, recipe)
+        recipes = {recipe for recipe, _ in self.pack_bytes}
+        for index in each_at(store.url, partial(Index, store), recipes):
+            recipe = index.recipe
             sizes = np.array([self.pack_bytes[recipe, pack] for pack in index.packs], dtype=float)
             rows = np.bincount(index.pack_numbers, minlength=len(sizes))
             self.shelves[recipe] = Shelf(index, (sizes / rows)[index.pack_numbers])
@@ -80,14 +86,18 @@ def status(store: Folder) -> dict[str, Any]:
 
 def verify(store: Folder) -> dict[str, Any]:
     """Read every file. What is damaged is withdrawn, so that the next run makes it again."""
-    damaged, results = [], 0
-    for recipe in store.names("manifests"):
-        for name in store.names(f"manifests/{recipe}"):
-            try:
-                pack = Pack(store, recipe, name.removesuffix(".json"))
-                results += sum(1 for _ in pack.read(pack.entries))
-            except DamagedPackError as error:
-                damaged.append(str(error))
+    damaged = []
+
+    def count_sound(manifest: str) -> int:
+        try:
+            pack = Pack(store, *manifest.removesuffix(".json").split("/"))
+            return sum(1 for _ in pack.read(pack.entries))
+        except DamagedPackError as error:
+            damaged.append(str(error))
+            return 0
+
+    manifests = [name for name in store.sizes_and_times("manifests") if MANIFEST.fullmatch(name)]
+    results = sum(each_at(store.url, count_sound, manifests, PACKS_AT_ONCE))
     for part in "indexes", "digests", "inputs", "runs", "choices", "nightly":
         for name in store.sizes_and_times(part):
             read = read_table if name.endswith(".npz") else read_record

@@ -92,6 +92,7 @@ def exits(command: Callable[..., int | None]) -> Callable[..., None]:
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, signal.default_int_handler)
         try:
+            import hca_flows.fewer_collections  # noqa: F401
             from hca_flows.errors import USAGE_ERRORS, BrokenOffError
             from hca_storage.redaction import describe_error, redact
 

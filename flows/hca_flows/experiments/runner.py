@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from hca_core.settings import SettingsError, flatten, suggest
-from hca_core.stage import IMAGE, Node, walk
+from hca_core.stage import IMAGE, Node, evaluate, stepwise
 from hca_flows.api import Folders, Locations, attach_maps, find_scored_photos, listed, named
 from hca_flows.children import Child
 from hca_flows.experiments.catalogue import EXPERIMENTS, Experiment, Setup
 from hca_flows.job import Job
 from hca_flows.options import Options
 from hca_flows.pipeline import execute
-from hca_flows.report.plots import line_figure, save
+from hca_flows.report.plots import figure_files, line_figure
 from hca_flows.report.tables import csv_bytes
 from hca_flows.summary import HEADLINE, Summary
 from hca_storage.datasets import find_photos
@@ -83,14 +83,14 @@ def time_stages(graph: Node, urls: list[str], device: str) -> dict[str, float]:
             photos.append(read_image(url))
         except BadFileError:
             continue
+    if not photos:
+        raise InputError(f"none of the first {len(urls)} photos can be read, such as {urls[0]}")
     times: dict[str, float] = defaultdict(float)
-    for number, photo in enumerate(photos[:1] + photos):
-        values: dict[Any, Any] = {IMAGE: photo}
-        for node in walk(graph):
-            start = time.perf_counter()
-            values[node] = node.compute([values[parent] for parent in node.parents], device)
-            if number:
-                times[f"{node.stage.name} ms"] += (time.perf_counter() - start) * 1000 / len(photos)
+    evaluate(graph, {IMAGE: photos[0]}, device)
+    start = time.perf_counter()
+    for node, _ in stepwise(graph, [{IMAGE: photo} for photo in photos], device):
+        times[f"{node.stage.name} ms"] += (time.perf_counter() - start) * 1000 / len(photos)
+        start = time.perf_counter()
     return {"ms": sum(times.values()), **times}
 
 
@@ -108,7 +108,4 @@ def _files(name: str, chosen: Experiment, rows: list[Row]) -> dict[str, bytes]:
     figure = line_figure(lines, chosen.axis, ylabel, marker="o", width=7 if len(rows) > 20 else 4.6)
     header = columns(rows)
     table = csv_bytes(header, ([row.get(key, "") for key in header] for row in rows))
-    return {
-        f"{name}.csv": table,
-        **{f"{name}.{kind}": save(figure, kind) for kind in ("pdf", "svg")},
-    }
+    return {f"{name}.csv": table, **figure_files(name, figure)}

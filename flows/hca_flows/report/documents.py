@@ -10,7 +10,7 @@ from hca_core.settings import SettingsError, suggest
 from hca_flows.job import Documents, Finished, Job
 from hca_flows.report.gallery import gallery
 from hca_flows.report.page import render_page, svg_uri
-from hca_flows.report.plots import curve_figures, save, sweep_figure
+from hca_flows.report.plots import curve_figures, figure_files, sweep_figure
 from hca_flows.report.statistics import Comparison
 from hca_flows.report.tables import csv_bytes, latex_table
 
@@ -35,7 +35,7 @@ def _render_report(finished: Finished) -> dict[str, bytes]:
     comparison = Comparison(finished) if evaluations else None
     if comparison:
         for name, figure in curve_figures(evaluations).items():
-            files |= {f"{name}.{kind}": save(figure, kind) for kind in ("pdf", "svg")}
+            files |= figure_files(name, figure)
         metrics = {method: evaluation.metrics for method, evaluation in evaluations.items()}
         files["table.tex"] = latex_table({"": metrics})
         files["scores.json"] = _scores_json(finished, comparison)
@@ -109,5 +109,5 @@ def _render_ranking(
     figure = sweep_figure([(variants[name], each[by]) for name, each in metrics.items()], by)
     return {
         "ranking.csv": csv_bytes(["rank", *keys, *PER_IMAGE], rows),
-        **{f"sweep.{kind}": save(figure, kind) for kind in ("pdf", "svg")},
+        **figure_files("sweep", figure),
     }

@@ -1,6 +1,5 @@
 """The report's gallery: each image's scores, and pictures for as many as keep the page small."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ MOST_PICTURES = 1200
 MOST_PICTURED_ROWS = 160
 MOST_SCORED_CELLS = 200_000  # rows × methods
 MOST_METHODS = 12
-READERS = 2
 
 Column = tuple[str, Node | Source]
 
@@ -89,10 +87,8 @@ def small_pictures(
     for given in columns:
         small: dict[int, Any] = {}
         if isinstance(given, Source):
-            with ThreadPoolExecutor(READERS) as pool:
-                chosen = [files[given.role][item] for item in pictures]
-                arrays = pool.map(read_small, chosen, [given.kind] * len(chosen))
-                small = dict(zip(pictures, arrays, strict=True))
+            chosen = [files[given.role][item] for item in pictures]
+            small = dict(zip(pictures, read_small(chosen, given.kind), strict=True))
             photos = small if given == IMAGE else photos
         else:
             for item, array in finished.read(given, items):

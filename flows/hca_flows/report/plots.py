@@ -70,6 +70,10 @@ def save(figure: "Figure", kind: str) -> bytes:
     return buffer.getvalue()
 
 
+def figure_files(name: str, figure: "Figure") -> dict[str, bytes]:
+    return {f"{name}.{kind}": save(figure, kind) for kind in ("pdf", "svg")}
+
+
 def curve_figures(evaluations: Mapping[str, Evaluation]) -> dict[str, "Figure"]:
     curves = {method: evaluation.curves for method, evaluation in evaluations.items()}
     precision = {method: (each["recall"], each["precision"]) for method, each in curves.items()}

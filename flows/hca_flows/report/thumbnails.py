@@ -1,19 +1,23 @@
 """Small pictures for pages."""
 
-import io
+import warnings
+from functools import partial
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from hca_core.resizing import resize
 from hca_flows.report.page import data_uri
 from hca_flows.steps import DECODERS
+from hca_storage.concurrency import in_threads
+from hca_storage.encoding import encode_picture
 from hca_storage.errors import BadFileError
-from hca_storage.folders import File, read_bytes
+from hca_storage.folders import File
 from hca_storage.opening import open_upright
 from hca_storage.photos import to_rgb
+from hca_storage.sampling import contents
 
+DECODING_THREADS = 2  # each may hold a whole mask
 SIDE = 200
 OUTLINE = np.array([255, 214, 64], dtype=np.uint8)
 
@@ -23,17 +27,20 @@ def shrink(array: np.ndarray) -> np.ndarray:
     return resize(array, tuple(max(1, round(length * scale)) for length in array.shape[:2]))
 
 
-def read_small(file: File | None, kind: str) -> np.ndarray | None:
-    """None if the file is missing or bad: a picture in a report is not worth a failure."""
+def read_small(files: list[File | None], kind: str) -> list[np.ndarray | None]:
+    """None for a file that is missing or bad: a picture in a report is not worth a failure."""
+    raw = contents([file.url if file else "" for file in files])
+    with warnings.catch_warnings():  # the threads may restore each other's filters
+        return list(in_threads(partial(_decode_small, kind), raw, DECODING_THREADS))
+
+
+def _decode_small(kind: str, content: bytes) -> np.ndarray | None:
     try:
-        if file is None:
-            return None
-        content = read_bytes(file.url)
         if kind == "image":
             return shrink(to_rgb(open_upright(content, at_least=SIDE // 2)))
         array = DECODERS[kind](content)
         return shrink(array * np.uint8(255) if kind == "mask" else array)
-    except (BadFileError, OSError):
+    except BadFileError:
         return None
 
 
@@ -47,8 +54,4 @@ def outline(labels: np.ndarray, photo: np.ndarray) -> np.ndarray:
 
 
 def as_uri(small: np.ndarray | None) -> str | None:
-    if small is None:
-        return None
-    buffer = io.BytesIO()
-    Image.fromarray(small).save(buffer, "JPEG", quality=75)
-    return data_uri("image/jpeg", buffer.getvalue())
+    return None if small is None else data_uri("image/jpeg", encode_picture(small, "jpg", 75))

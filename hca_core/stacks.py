@@ -1,0 +1,55 @@
+"""Several images in one call of a torch function, without their affecting each other."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hca_core.hardware import resolve_device
+from hca_core.stage import Arrays
+
+if TYPE_CHECKING:
+    import torch
+
+Tensors = dict[str, "torch.Tensor"]
+
+# A GPU would spend most of its time waiting for one image's kernels to be launched. On a CPU a
+# stack gains nothing, and outgrows the cache.
+STACK_SIZES = {"cpu": 1, "cuda": 8, "mps": 8}
+STACKS_A_CALL = 8  # enough images for most to find others of their shape
+
+
+def images_a_call(device: str) -> int:
+    """How many images a ``batched`` stage is worth giving at once."""
+    size = STACK_SIZES[resolve_device(device).partition(":")[0]]
+    return size * STACKS_A_CALL if size > 1 else 1
+
+
+def in_stacks(function: Callable[..., Tensors], images: list[Arrays], device: str) -> list[Arrays]:
+    """Call ``function(**tensors)``, whose first axis is the image, as is that of its results.
+
+    Only images of one shape share a stack. A short stack is filled up, since kernels are chosen
+    by shape and round differently: an image's result must not depend on how many came with it.
+    """
+    import torch
+
+    place = torch.device(resolve_device(device))
+    size = STACK_SIZES[place.type]
+    by_shape = defaultdict(list)
+    for number, arrays in enumerate(images):
+        by_shape[tuple(array.shape for array in arrays.values())].append(number)
+    results: list[Arrays] = [{} for _ in images]
+    for alike in by_shape.values():
+        for start in range(0, len(alike), size):
+            numbers = alike[start : start + size]
+            stack = [images[number] for number in np.resize(numbers, size)]
+            with torch.inference_mode():
+                tensors = {
+                    name: torch.from_numpy(np.stack([each[name] for each in stack])).to(place)
+                    for name in stack[0]
+                }
+                for name, tensor in function(**tensors).items():
+                    for number, array in zip(numbers, tensor.cpu().numpy(), strict=False):
+                        results[number][name] = array
+    return results

@@ -1,0 +1,114 @@
+"""Precisions, stacks of photos, and cuts."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.linalg
+import skimage.data
+import torch
+
+from hca_core import SettingsError, cut_prior, dino, hardware, saliency, stacks, vit
+from hca_core.int8 import Int8Linear
+from hca_core.methods import configure
+from hca_core.stage import IMAGE, stepwise
+from support import iou, scene
+
+
+@pytest.mark.parametrize(
+    ("features", "for_transformers", "for_vgg"),
+    [
+        ({"avx2", "avx512bf16"}, "bfloat16", "bfloat16"),
+        ({"avx2"}, "int8", "float32"),
+        (set(), "float32", "float32"),
+    ],
+)
+def test_precision_follows_the_hardware(monkeypatch, features, for_transformers, for_vgg):
+    monkeypatch.setattr(hardware, "cpu_has", features.__contains__)
+    best = hardware.best_precision("cpu")
+    assert configure("hca-self").features.on_hardware(best).precision == for_transformers
+    assert configure("hca").features.on_hardware(best).precision == for_vgg
+
+
+def test_int8_is_only_for_transformers():
+    with pytest.raises(SettingsError, match="precision"):
+        configure("hca", {"features.precision": "int8"})
+
+
+@pytest.mark.parametrize("is_native", [hardware.cpu_has("avx2"), False])
+def test_an_int8_layer_is_near_the_float_one_whatever_the_other_tokens(monkeypatch, is_native):
+    monkeypatch.setattr("hca_core.int8.cpu_has", lambda feature: is_native)
+    torch.manual_seed(0)
+    linear, tokens = torch.nn.Linear(96, 40).requires_grad_(False), torch.randn(1, 5, 96)
+    layer = Int8Linear(linear)
+    assert (layer(tokens) - linear(tokens)).norm() < 0.02 * linear(tokens).norm()
+    assert torch.equal(layer(torch.cat([tokens, 1000 * tokens]))[:1], layer(tokens))
+
+
+def test_the_largest_int8_products_do_not_overflow_with_avx2():
+    code = (
+        "import torch; from hca_core.int8 import Int8Linear\n"
+        "linear = torch.nn.Linear(64, 16, bias=False); torch.nn.init.ones_(linear.weight)\n"
+        "print(Int8Linear(linear)((torch.arange(64.0) > 0).float().expand(1, 9, 64)).mean().item())"
+    )
+    capped = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert float(
+        subprocess.check_output([sys.executable, "-c", code], env=capped)
+    ) == pytest.approx(63)
+
+
+@pytest.mark.parametrize("method", ["hca-self", "hca-dino"])
+def test_int8_finds_what_float32_does(method):
+    exact, quick = (
+        saliency(skimage.data.astronaut(), method, settings={"features.precision": precision})
+        for precision in ("float32", "int8")
+    )
+    assert (exact != quick).any()
+    assert iou(exact > 0.5, quick > 0.5) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("method", "small"),
+    [("hca-self", {"patches": 64}), ("hca-dino", {"patches": 64}), ("hca", {"side": 64})],
+)
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_a_stack_changes_no_photos_map(monkeypatch, method, small, precision):
+    graph = configure(method, {"features": {**small, "precision": precision}}).graph()
+    photos = [{IMAGE: scene(n, (96, 72) if n == 1 else (72, 96))[0]} for n in range(5)]
+
+    def maps(given):
+        return dict(stepwise(graph, given, "auto"))[graph]
+
+    unstacked = maps(photos)
+    monkeypatch.setitem(stacks.STACK_SIZES, "cpu", 3)
+    for photo, together, plain in zip(photos, maps(photos), unstacked, strict=True):
+        assert np.abs(together - maps([photo])[0].astype(int)).mean() < 0.1
+        assert iou(together > 127, plain > 127) > 0.98
+
+
+def test_cuts_agree_with_a_dense_solver():
+    random = np.random.default_rng(0)
+    points = random.normal(size=(4, 120, 2)) + np.outer(np.arange(120) < 40, [3, 0])
+    linked = np.linalg.norm(points[:, None] - points[:, :, None], axis=3) < 2.5
+    groups = np.arange(120) // 50  # so few kinds of node that the iteration ends early
+    linked[2], linked[3] = abs(groups - groups[:, None]) < 2, True
+    start = torch.tensor(random.normal(size=(4, 120)), dtype=torch.float32)
+    *cuts, of_complete_graph = cut_prior.normalised_cuts(torch.tensor(linked), start).numpy()
+    for graph, cut in zip(linked + cut_prior.WEAK_LINK, cuts, strict=False):
+        degree = np.diag(graph.sum(axis=1))
+        exact = scipy.linalg.eigh(degree - graph, degree)[1][:, 1]
+        assert abs(np.corrcoef(cut, exact)[0, 1]) > 0.999
+    assert not of_complete_graph.any()
+
+
+def test_nothing_in_a_stack_stays_on_the_cpu():
+    """torch's meta device stands in for a GPU: it too refuses tensors from another device."""
+    with torch.device("meta"):
+        network = vit._build("vit_small_patch16_224").bfloat16()
+        pixels = torch.zeros(8, 160, 320, 3, dtype=torch.uint8)
+    features = dino._keys_and_attention(dino.DinoSettings(), vit.Transformer(network, pixels))
+    keys, attention = features["keys"].float(), features["attention"][..., 0].float()
+    cuts = cut_prior._cuts_and_cue(cut_prior.CutPriorSettings(), keys, attention)["cuts"]
+    assert (cuts.is_meta, cuts.shape) == (True, (8, 10, 20))
