@@ -51,7 +51,7 @@ def fill_store() -> None:
     """Real packs and manifests for hca-dino's stages, with tiny synthetic results."""
     method = configure("hca-dino")
     job = Job("run", find_photos(["data"]), {"hca-dino": method.graph()})
-    job.confidence = method.confidence()
+    job.rating = method.confidence()
     options = Options(batch_size=64)
     planner = Run(job, options, Cluster(options)).planner
     mask = scene(0, (24, 32))[1]

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from hca_core.cca import CcaSettings, cca
 from hca_core.colour import GridSettings, lab_grid
-from hca_core.confidence import agreement
+from hca_core.confidence import confidence
 from hca_core.finish import FinishSettings, finish
 from hca_core.imported import cropped_map
 from hca_core.method import Method
@@ -55,7 +55,7 @@ class Automata(Method):
     def confidence(self) -> Node | None:
         first_look = Automata.graph(self)  # a subclass's later looks cover other windows
         nodes = [node for node in walk(first_look) if node.stage.name in ("prior", "sca")]
-        return agreement(maps=nodes) if len(nodes) > 1 else None
+        return confidence(maps=nodes) if len(nodes) > 1 else None
 
     def working(self) -> Node:
         return working_copy(self.image, image=IMAGE)

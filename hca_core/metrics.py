@@ -41,6 +41,8 @@ LOWER_IS_BETTER = ("mae", "mse")
 @stage("scores", cost_ms=4)
 def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
     """``values`` by PER_IMAGE, ``curves`` by CURVES and threshold, and whether it was resized."""
+    if prediction.dtype != np.uint8:
+        raise TypeError(f"the method must give an 8-bit map, not {prediction.dtype}")
     resized = prediction.shape != mask.shape
     if resized:
         prediction = cv2.resize(prediction, mask.shape[::-1], interpolation=cv2.INTER_LINEAR)

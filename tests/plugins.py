@@ -58,3 +58,13 @@ def shade(features, image):
 class Placement(Method):
     def graph(self):
         return shade(features=where_it_ran(image=IMAGE), image=IMAGE)
+
+
+@stage("shares")
+def shares(image):
+    return image[..., 0] / 255
+
+
+class Unrounded(Method):
+    def graph(self):
+        return shares(image=IMAGE)

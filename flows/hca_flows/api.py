@@ -6,28 +6,26 @@ Images that fail are listed in the summary; wrong usage raises before any work.
 
 import itertools
 import math
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hca_core.automata import Automata
+from hca_core.confidence import agreement_of
 from hca_core.fusion import MCA, Fusion
 from hca_core.methods import DEFAULT_METHOD, configure
 from hca_core.settings import SettingsError, flatten
-from hca_core.stage import Node, Source
+from hca_core.stage import Node
 from hca_flows.exporting import add_exports
+from hca_flows.inputs import Folders, Locations, attach_maps, listed, named
 from hca_flows.job import Job, Picture
 from hca_flows.options import Options
 from hca_flows.pipeline import execute
 from hca_flows.report.documents import ranked, ranking, report
 from hca_flows.summary import Summary
-from hca_storage.datasets import Dataset, find_maps, find_masks, find_photos, maps_as_dataset
+from hca_storage.datasets import find_maps, find_masks, find_photos, maps_as_dataset
 from hca_storage.errors import InputError
-from hca_storage.folders import Location, to_url
-from hca_storage.naming import shortest_distinct_tails
+from hca_storage.folders import Location
 
-Locations = Location | Sequence[Location]
-Folders = Locations | Mapping[str, Location]
 Overrides = Mapping[str, Any] | None
 
 MOST_VARIANTS = 500
@@ -61,7 +59,7 @@ def run(
     """
     how, chosen = Options().updated(options), configure(method, settings, quality)
     job = Job("run", find_photos(listed(inputs), masks), {method: chosen.graph()}, out)
-    job.confidence = chosen.confidence()
+    job.rating = chosen.confidence()
     return execute(_with_files(job, export, aspect), how)
 
 
@@ -159,51 +157,25 @@ def sweep(
     rank_by: str = "max_f",
     **options: Any,
 ) -> Summary:
-    """Score every combination of the values in ``vary``, best first. Shared stages run once."""
+    """Run every combination of the values in ``vary``. Shared stages run once.
+
+    The report shows which images they change. With masks, they are ranked too, best first.
+    """
     how, base = Options().updated(options), configure(method, settings, quality)
     if not 1 <= math.prod(map(len, vary.values())) <= MOST_VARIANTS or not vary:
         raise SettingsError(f"a sweep needs from 1 to {MOST_VARIANTS} combinations of settings")
     grid = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
     variants = {" ".join(f"{k}={v}" for k, v in point.items()): point for point in grid}
     graphs = {name: base.updated(point).graph() for name, point in variants.items()}
-    job = Job("sweep", find_scored_photos(inputs, masks), dict(graphs), out)
-    job.documents += [*report(job), ranking(variants, rank_by)]
+    dataset = find_photos(listed(inputs), masks)
+    job = Job(
+        "sweep", dataset.with_masks() if dataset.count("mask") else dataset, dict(graphs), out
+    )
+    job.rating = agreement_of(list(graphs.values()))
+    job.documents += report(job) + ([ranking(variants, rank_by)] if job.scores else [])
     summary = execute(job, how)
     summary.metrics = {name: summary.metrics[name] for name in ranked(summary.metrics, rank_by)}
     return summary
-
-
-def find_scored_photos(inputs: Locations, masks: Location | None) -> Dataset:
-    """Only the photos that have a mask."""
-    dataset = find_photos(listed(inputs), masks)
-    if not dataset.count("mask"):
-        raise InputError("no masks were found beside the photos; give them with --masks")
-    return dataset.select([item for item, mask in enumerate(dataset.files["mask"]) if mask])
-
-
-def listed(locations: Locations) -> list[Location]:
-    return [locations] if isinstance(locations, str | os.PathLike) else list(locations)
-
-
-def named(folders: Folders, taken: str = "") -> dict[str, str]:
-    """Each folder under its own name, with as much of its path as tells it from the others."""
-    if isinstance(folders, Mapping):
-        return {name: to_url(location) for name, location in folders.items()}
-    urls = list(dict.fromkeys(map(to_url, listed(folders))))
-    names = shortest_distinct_tails({*urls, *filter(None, [taken])})
-    return {names[url]: url for url in urls}
-
-
-def attach_maps(
-    dataset: Dataset, folders: dict[str, str], out: Location | None
-) -> dict[str, Source]:
-    sources = {name: Source(f"map:{name}", "map") for name in folders}
-    for name, url in folders.items():
-        if out is not None and os.path.realpath(url) == os.path.realpath(to_url(out)):
-            raise InputError(f"--out is the folder of the maps {name}; choose another")
-        if sources[name].role not in dataset.files:
-            dataset.attach(sources[name].role, find_maps(url), required_as="map")
-    return sources
 
 
 def _automata(method: str, settings: Overrides, quality: str) -> Automata:

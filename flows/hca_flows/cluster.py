@@ -1,6 +1,5 @@
 """A Dask scheduler for a run: the user's, one on a job queue, or a local one on loopback."""
 
-import os
 import subprocess
 import sys
 import time
@@ -9,15 +8,14 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-from hca_core.hardware import best_precision, gpu_count, resolve_device
+from hca_core.hardware import best_precision
+from hca_flows.devices import feeders, has_gpu
 from hca_flows.errors import BrokenOffError, SetupError
 from hca_flows.options import Options
 from hca_flows.tether import Tethered
 from hca_storage.redaction import describe_error, redact
 
 REMIND_SECONDS = 30
-# A GPU's worker decodes and stores too, so one alone cannot feed many cores.
-CORES_A_FEEDER, MOST_FEEDERS = 5, 3
 
 
 class Cluster(ExitStack):
@@ -31,11 +29,8 @@ class Cluster(ExitStack):
 
     def start_local(self, batches: int, is_accelerated: bool) -> None:
         """Returns at once, so that the workers' imports overlap the Prefect server's start."""
-        accelerators = _accelerators(self.options.device) if is_accelerated else []
         workers = min(self.options.local_workers(), batches)
-        if accelerators:
-            feeders = workers // CORES_A_FEEDER // len(accelerators)
-            accelerators *= min(max(feeders, 1), MOST_FEEDERS)
+        accelerators = feeders(self.options.device, workers) if is_accelerated else []
         self.expected_workers = workers + len(accelerators)
         preload = ["timm"] if is_accelerated else []
         arguments = [str(workers), "--accelerators", *accelerators, "--preload", *preload]
@@ -125,24 +120,3 @@ class Cluster(ExitStack):
                 f"a worker of {', '.join(workers[:4])} lacks this version of hca-saliency or of "
                 f"a plug-in: {describe_error(error)}"
             ) from None
-
-
-def has_gpu(worker: dict[str, Any]) -> bool:
-    return bool(worker["resources"].get("GPU"))
-
-
-def check_device(device: str) -> None:
-    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= gpu_count():
-        raise SetupError(f"--device {device}: this machine has no such GPU")
-    if device == "mps" and sys.platform != "darwin":
-        raise SetupError("--device mps needs a Mac")
-
-
-def _accelerators(device: str) -> list[str]:
-    """``CUDA_VISIBLE_DEVICES`` of each GPU to use."""
-    kind, _, number = resolve_device(device).partition(":")
-    if kind != "cuda":
-        return [] if kind == "cpu" else ["0"]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = visible.split(",") if visible else [str(index) for index in range(gpu_count())]
-    return [gpus[int(number)]] if number else gpus

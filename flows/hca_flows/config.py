@@ -1,6 +1,5 @@
-"""TOML files, and the values in ``--set KEY=VALUE``."""
+"""Config files."""
 
-import re
 import tomllib
 from typing import Any
 
@@ -40,30 +39,3 @@ def split_config(config: dict[str, Any], keys: list[str]) -> tuple[dict[str, Any
             raise SettingsError(f"unknown key {key!r} in the config; {suggest(key, valid)}")
     settings = {key: value for key, value in config.items() if key not in valid}
     return {key: config[key] for key in config if key in valid}, dict(flatten(settings))
-
-
-def parse_assignment(text: str) -> tuple[str, Any]:
-    """``a=1,2`` gives a list. What is not TOML, such as a path, stays text.
-
-    >>> parse_assignment("superpixels.scales=200,300")
-    ('superpixels.scales', [200, 300])
-    """
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not equals or not key or not value:
-        raise SettingsError(f"{text!r} is not KEY=VALUE")
-    for attempt in value, f"[{value}]":
-        try:
-            return key, tomllib.loads(f"value = {attempt}")["value"]
-        except tomllib.TOMLDecodeError:
-            continue
-    is_list = "," in value and not key.endswith("weights")
-    return key, [
-        parse_assignment(f"_={part}")[1] for part in value.split(",")
-    ] if is_list else value
-
-
-def parse_values(text: str) -> tuple[str, list[Any]]:
-    """The alternatives in ``a=1,2`` or ``a=[1,2],[3]``."""
-    key, _, alternatives = text.partition("=")
-    parts = re.split(r",(?![^\[]*\])", alternatives)
-    return key.strip(), [parse_assignment(f"{key}={part}")[1] for part in parts]

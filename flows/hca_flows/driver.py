@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hca_flows.batch import Batch, Context, Failure, Outcome
+from hca_flows.batching import cut_into_batches
 from hca_flows.errors import USAGE_ERRORS, BrokenOffError, WorkerDiedError
 from hca_flows.planner import Plan, Planner
 from hca_flows.worker import run_batch
@@ -60,7 +61,9 @@ class Driver:
         self._deaths_in_a_row = 0
 
     def run(self, plan: Plan) -> None:
-        batches = self.planner.batches(plan, self.context, self.batch_size, self.executor.slots())
+        batches = cut_into_batches(
+            self.planner, plan, self.context, self.batch_size, self.executor.slots()
+        )
         if first := next(batches, None):
             self.executor.check(first)
             self._feed(map(Attempt, itertools.chain([first], batches)))
@@ -144,7 +147,9 @@ class Driver:
         numbers = np.array([item.number for item in attempt.batch.items])
         queued = 0
         for part in np.array_split(numbers, parts):
-            for batch in self.planner.batches(self.planner.plan(part), self.context, len(part)):
+            for batch in cut_into_batches(
+                self.planner, self.planner.plan(part), self.context, len(part)
+            ):
                 self._again.append(replace(attempt, batch=batch))
                 queued += len(batch.items)
         self._advance(len(numbers) - queued)

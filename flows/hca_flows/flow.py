@@ -25,7 +25,8 @@ from prefect.cache_policies import NO_CACHE
 
 from hca_flows.batch import Batch, Outcome
 from hca_flows.checks import find_fault
-from hca_flows.cluster import Cluster, has_gpu
+from hca_flows.cluster import Cluster
+from hca_flows.devices import has_gpu
 from hca_flows.driver import Executor
 from hca_flows.errors import BrokenOffError, SetupError, WorkerDiedError, portable
 from hca_flows.summary import Summary

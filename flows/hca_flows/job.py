@@ -45,7 +45,8 @@ class Job:
     documents: list[Documents] = field(default_factory=list)
     also: list[Node] = field(default_factory=list)
     """Further results to have in the store."""
-    confidence: Node | None = None
+    rating: Node | None = None
+    """From 0 to 1 for each image, under its stage's name. The report shows the lowest first."""
     scores: dict[str, Node] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -56,7 +57,7 @@ class Job:
         """The results that the store must hold when the job is done."""
         maps = [node for node in self.maps.values() if isinstance(node, Node)]
         needs = [node for documents in self.documents for node in documents.needs]
-        return [*maps, *self.scores.values(), *needs, *self.also, *filter(None, [self.confidence])]
+        return [*maps, *self.scores.values(), *needs, *self.also, *filter(None, [self.rating])]
 
 
 @dataclass

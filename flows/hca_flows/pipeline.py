@@ -4,36 +4,32 @@ import math
 import os
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
-from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from hca_core.hardware import resolve_device
-from hca_core.metrics import summarise
-from hca_core.stage import Node
 from hca_core.weights import WeightsError, locate_weights
 from hca_flows.batch import Context, Failure
 from hca_flows.children import Children
-from hca_flows.cluster import Cluster, check_device
+from hca_flows.cluster import Cluster
 from hca_flows.delivery import Delivery
+from hca_flows.devices import check_device
 from hca_flows.driver import Driver, Executor
 from hca_flows.errors import BatchError, BrokenOffError
 from hca_flows.explain import explain
-from hca_flows.job import Finished, Job
+from hca_flows.gathering import gather, tally
+from hca_flows.job import Job
 from hca_flows.options import Options
 from hca_flows.planner import Plan, Planner
 from hca_flows.run_record import recorded
 from hca_flows.steps import pin
 from hca_flows.summary import Summary
-from hca_storage.datasets import Dataset
 from hca_storage.digests import DigestMemory
 from hca_storage.errors import DamagedPackError
 from hca_storage.folders import single_file
-from hca_storage.redaction import describe_error, redact, unreadable
+from hca_storage.redaction import describe_error, unreadable
 from hca_storage.runs import new_run_id
 from hca_storage.store import attach_store, choose_once
 
@@ -114,7 +110,7 @@ class Run:
         if self.delivery:
             self.delivery.claim_documents()
         if self.options.dry_run:
-            self._count(plan)
+            tally(self.summary, self.planner, plan)
             for stage, reasons in explain(self.planner, plan).items():
                 self.summary.stages[stage]["reasons"] = reasons
             return self.summary
@@ -163,9 +159,9 @@ class Run:
         plan = first_plan
         for _ in range(MOST_ROUNDS):
             self._drive(plan, executor)
-            self._count(first_plan)
+            tally(self.summary, self.planner, first_plan)
             try:
-                finished = self._gather()
+                finished = gather(self.summary, self.planner, self.job, self.steps)
                 if self.delivery:
                     self.delivery.write_documents(finished)
             except DamagedPackError:
@@ -196,58 +192,6 @@ class Run:
             self.summary.seconds[stage] = round(self.summary.seconds.get(stage, 0) + seconds, 3)
         self.planner.refresh()
 
-    def _done(self) -> np.ndarray:
-        done = np.ones(len(self.job.dataset), dtype=bool)
-        done[list(self.planner.failures)] = False
-        return done
-
-    def _count(self, plan: Plan) -> None:
-        dataset, done = self.job.dataset, self._done()
-        self.summary.failed = [
-            {"file": dataset.file_name(item), "reason": _blame(dataset, item, failure)}
-            for item, failure in sorted(self.planner.failures.items())
-        ]
-        for stage, flags in self.planner.computed.items():
-            computed = int((flags & done).sum())
-            self.summary.stages[stage] = {
-                "computed": computed,
-                "reused": int(done.sum()) - computed,
-            }
-        self.summary.written = sum(
-            int((flags & self.planner.usable(output.step)).sum())
-            for output, flags in plan.outputs.items()
-        )
-
-    def _gather(self) -> Finished:
-        done = scored = np.flatnonzero(self._done())
-        for node in self.job.scores.values():
-            scored = scored[self.planner.usable(self.steps[node])[scored]]
-        evaluations = {}
-        for method, node in self.job.scores.items() if len(scored) else ():
-            evaluations[method] = summarise(self._read_all(node, scored))
-        self.summary.scored = len(scored) if evaluations else 0
-        self.summary.metrics = {name: each.metrics for name, each in evaluations.items()}
-        self.summary.resized = {name: each.resized for name, each in evaluations.items()}
-        return Finished(
-            self.job,
-            done,
-            scored,
-            evaluations,
-            self.summary.failed,
-            self.steps,
-            self.planner.digests,
-            self._read_all,
-        )
-
-    def _read_all(self, node: Node, items: np.ndarray) -> Iterator[tuple[int, Any]]:
-        step, count = self.steps[node], 0
-        index = self.planner.index(step.recipe)
-        for position, result in index.read(self.planner.subjects(step)[items]):
-            count += 1
-            yield int(items[position]), result
-        if count < len(items) and step in self.planner.targets:
-            raise DamagedPackError(f"results of {step.recipe} have vanished")
-
 
 def _has_prefect_server() -> bool:
     """Without importing Prefect, which a small job should not pay for."""
@@ -256,10 +200,3 @@ def _has_prefect_server() -> bool:
     from hca_flows.prefect_server import configured_server
 
     return bool(configured_server())
-
-
-def _blame(dataset: Dataset, item: int, failure: Failure) -> str:
-    """The reason, after the name of the file at fault unless that is the item's own."""
-    if failure.role in ("", next(iter(dataset.files))):
-        return failure.reason
-    return redact(f"{dataset.files[failure.role][item].url}: {failure.reason}")  # type: ignore[union-attr]

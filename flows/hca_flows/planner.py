@@ -1,15 +1,13 @@
 """Working backwards from what a job asks for to what the store lacks."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from hca_core.stage import Source
-from hca_flows.batch import Batch, Context, Failure, Item, Output
+from hca_flows.batch import Failure, Output
 from hca_flows.steps import Step
 from hca_storage.concurrency import each_at
 from hca_storage.datasets import Dataset
@@ -20,9 +18,6 @@ from hca_storage.index import ABSENT, Index
 from hca_storage.sampling import typical_megapixels
 
 MS_A_MEGAPIXEL = 8  # to decode or encode a file, and pass over its pixels
-CHEAP_MS = 20  # where an item costs less than this, a batch holds more of them
-CHEAP_BATCHES = 8
-MOST_COPIES = 1024  # identical files share a batch, up to this many
 
 
 @dataclass
@@ -72,7 +67,8 @@ class Planner:
         self.computed: dict[str, np.ndarray] = {
             step.name: np.zeros(len(dataset), dtype=bool) for step in self.steps if step.stored
         }
-        self._usable = {role: column != b"" for role, column in digests.items()}
+        self.sound = {role: column != b"" for role, column in digests.items()}
+        """By role, the items whose file is there and has not failed."""
         self._subjects: dict[tuple[str, ...], np.ndarray] = {}
         self._indexes: dict[str, Index] = {}
 
@@ -97,11 +93,11 @@ class Planner:
     def fail(self, item: int, failure: Failure) -> None:
         """Give up on all that depends on one of an item's files. The rest goes on."""
         self.failures.setdefault(item, failure)
-        for role in [failure.role] if failure.role in self._usable else self._usable:
-            self._usable[role][item] = False
+        for role in [failure.role] if failure.role in self.sound else self.sound:
+            self.sound[role][item] = False
 
     def usable(self, step: Step) -> np.ndarray:
-        return np.logical_and.reduce([self._usable[role] for role in step.roles])
+        return np.logical_and.reduce([self.sound[role] for role in step.roles])
 
     def plan(self, items: np.ndarray | None = None) -> Plan:
         items = np.arange(len(self.dataset)) if items is None else items
@@ -151,54 +147,3 @@ class Planner:
                 self.fail(int(items[position]), Failure(step.roles[failure.source], failure.reason))
         except DamagedPackError:
             index.refresh()
-
-    def batches(self, plan: Plan, context: Context, size: int, slots: int = 1) -> Iterator[Batch]:
-        """Even batches of at most ``size`` distinct items, made only as they are asked for."""
-        rows = np.flatnonzero(plan.busy)
-        if not len(rows):
-            return
-        if plan.cost_ms.max() < CHEAP_MS:
-            size *= CHEAP_BATCHES
-        content = next(iter(self.digests.values()))[plan.items[rows]]
-        _, firsts, groups = np.unique(content, return_index=True, return_inverse=True)
-        order = np.argsort(firsts[groups], kind="stable")
-        starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
-        count = min(math.ceil(len(starts) / size / slots) * slots, len(starts))
-        cuts = [part[0] for part in np.array_split(starts, count)][1:]
-        for part in np.split(rows[order], cuts):
-            for start in range(0, len(part), max(size, MOST_COPIES)):
-                yield self._batch(
-                    plan, np.sort(part[start : start + max(size, MOST_COPIES)]), context
-                )
-
-    def _batch(self, plan: Plan, rows: np.ndarray, context: Context) -> Batch:
-        items = [self._item(number) for number in plan.items[rows].tolist()]
-
-        def chosen(flags: np.ndarray) -> list[Item]:
-            return [item for item, flag in zip(items, flags[rows], strict=True) if flag]
-
-        return Batch(
-            context,
-            items,
-            todo={step: some for step, flags in plan.todo.items() if (some := chosen(flags))},
-            outputs={out: some for out, flags in plan.outputs.items() if (some := chosen(flags))},
-            stored={
-                item.key(step): packs[number]
-                for step, (packs, numbers) in plan.stored.items()
-                for item, number in zip(items, numbers[rows].tolist(), strict=True)
-                if number != ABSENT
-            },
-        )
-
-    def _item(self, number: int) -> Item:
-        files = {role: self.dataset.files[role][number] for role in self.digests}
-        return Item(
-            number,
-            self.dataset.names[number],
-            urls={
-                role: file.url
-                for role, file in files.items()
-                if file and self._usable[role][number]
-            },
-            digests={role: column[number].decode() for role, column in self.digests.items()},
-        )

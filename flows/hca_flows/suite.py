@@ -7,15 +7,15 @@ from pydantic import Field, ValidationError
 from hca_core.methods import configure
 from hca_core.settings import Settings, SettingsError, describe_invalid
 from hca_core.stage import Node, Source
-from hca_flows.api import attach_maps, find_scored_photos
 from hca_flows.config import beside, read_config, split_config
+from hca_flows.inputs import attach_maps, find_scored_photos
 from hca_flows.job import Job
 from hca_flows.options import Options
 from hca_flows.pipeline import execute
 from hca_flows.report.documents import report
 from hca_flows.report.page import render_page
 from hca_flows.report.tables import csv_bytes, latex_table
-from hca_flows.summary import HEADLINE, Summary
+from hca_flows.summary import HEADLINE, Summary, merge
 from hca_storage.datasets import find_masks
 from hca_storage.folders import Location
 from hca_storage.outputs import publish
@@ -93,7 +93,7 @@ def _located(entry: DatasetEntry, config: Location) -> DatasetEntry:
 
 
 def evaluate_suite(config: Location, **overrides: Any) -> Summary:
-    """Score each dataset. Metrics and failures are named ``dataset/…``."""
+    """Score each dataset, and write one table of all."""
     suite = Suite.read(config, **overrides)
     summaries = {name: execute(job, suite.options) for name, job in suite.jobs("eval").items()}
     if suite.out and not suite.options.dry_run:
@@ -110,26 +110,3 @@ def evaluate_suite(config: Location, **overrides: Any) -> Summary:
         }
         publish(suite.out, files, clean=suite.options.clean)
     return merge(summaries)
-
-
-def merge(summaries: dict[str, Summary]) -> Summary:
-    merged = Summary(images=0)
-    for name, summary in summaries.items():
-        merged.images += summary.images
-        merged.scored += summary.scored
-        merged.written += summary.written
-        merged.run = summary.run
-        merged.failed += [{**each, "file": f"{name}/{each['file']}"} for each in summary.failed]
-        merged.metrics |= {f"{name}/{method}": each for method, each in summary.metrics.items()}
-        merged.resized |= {f"{name}/{method}": each for method, each in summary.resized.items()}
-        _add(merged.stages, summary.stages)
-        _add(merged.seconds, summary.seconds)
-    return merged
-
-
-def _add(totals: dict[str, Any], more: dict[str, Any]) -> None:
-    for key, value in more.items():
-        if isinstance(value, dict):
-            _add(totals.setdefault(key, {}), value)
-        else:
-            totals[key] = totals.get(key, 0) + value

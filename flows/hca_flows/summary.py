@@ -49,3 +49,27 @@ class Summary:
             }
             for method, metrics in self.metrics.items()
         ]
+
+
+def merge(summaries: dict[str, Summary]) -> Summary:
+    """One summary of several datasets. Metrics and failures are named ``dataset/…``."""
+    merged = Summary(images=0)
+    for name, summary in summaries.items():
+        merged.images += summary.images
+        merged.scored += summary.scored
+        merged.written += summary.written
+        merged.run = summary.run
+        merged.failed += [{**each, "file": f"{name}/{each['file']}"} for each in summary.failed]
+        merged.metrics |= {f"{name}/{method}": each for method, each in summary.metrics.items()}
+        merged.resized |= {f"{name}/{method}": each for method, each in summary.resized.items()}
+        _add(merged.stages, summary.stages)
+        _add(merged.seconds, summary.seconds)
+    return merged
+
+
+def _add(totals: dict[str, Any], more: dict[str, Any]) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict):
+            _add(totals.setdefault(key, {}), value)
+        else:
+            totals[key] = totals.get(key, 0) + value

@@ -74,6 +74,9 @@ class Dataset:
             {new: self.missing[old] for new, old in enumerate(items) if old in self.missing},
         )
 
+    def with_masks(self) -> "Dataset":
+        return self.select([item for item, mask in enumerate(self.files["mask"]) if mask])
+
     def complete(self) -> "Dataset":
         """Only the items that lack nothing."""
         if len(self.missing) == len(self):

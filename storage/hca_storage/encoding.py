@@ -11,6 +11,8 @@ CHANNEL_ORDER = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}
 
 def encode_picture(array: np.ndarray, kind: str, quality: int = 92) -> bytes:
     """8-bit grey, RGB or RGBA as a ``png``, or as a ``jpg`` of that ``quality``."""
+    if array.dtype != np.uint8:  # OpenCV would round a map in [0, 1] to black
+        raise BadFileError(f"the method must give an 8-bit map, not {array.dtype}")
     if max(array.shape) > LONGEST_SIDE[kind]:
         raise BadFileError(f"too long for a .{kind}, which ends at {LONGEST_SIDE[kind]:,} pixels")
     if array.ndim == 3:

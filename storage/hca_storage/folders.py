@@ -14,7 +14,7 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 
 from hca_storage.errors import InputError
-from hca_storage.redaction import redact
+from hca_storage.redaction import describe_error, redact
 
 Location = str | os.PathLike[str]
 
@@ -45,19 +45,27 @@ def to_url(location: Location) -> str:
     return text.rstrip("/") if is_remote(text) else os.path.abspath(Path(text).expanduser())  # noqa: PTH100
 
 
-def connect(url: str) -> tuple[AbstractFileSystem, str]:
+@contextlib.contextmanager
+def connected(url: str) -> Iterator[tuple[AbstractFileSystem, str]]:
+    """The file system and the path in it. Whatever goes wrong there is an ``OSError``."""
     # s3fs would ask for each file's size first, in order to fetch a huge one in parts.
     options = {"max_concurrency": 1} if url.startswith("s3://") else {}
     try:
-        return url_to_fs(url, use_listings_cache=False, **options)  # other runs write as we read
+        found = url_to_fs(url, use_listings_cache=False, **options)  # others write as we read
     except (ImportError, ValueError) as error:
         raise InputError(redact(f"{url}: {error}")) from None
+    try:
+        yield found
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # such as botocore's, for missing credentials or a lost server
+        raise ConnectionError(describe_error(error)) from error
 
 
 def read_bytes(url: str, limit: int | None = None) -> bytes:
     if is_remote(url):
-        filesystem, path = connect(url)
-        return filesystem.cat_file(path, end=limit)
+        with connected(url) as (filesystem, path):
+            return filesystem.cat_file(path, end=limit)
     with Path(url).open("rb") as file:
         return file.read(limit)
 
@@ -68,8 +76,8 @@ def single_file(url: str) -> File | None:
     if not is_remote(url):
         status = Path(url).stat()
         return File(folder, name, _local_version(status)) if Path(url).is_file() else None
-    filesystem, path = connect(url)
-    details = filesystem.info(path)
+    with connected(url) as (filesystem, path):
+        details = filesystem.info(path)
     return File(folder, name, _remote_version(details)) if details["type"] == "file" else None
 
 
@@ -96,10 +104,10 @@ class Folder:
     def write(self, name: str, content: bytes, *, sync: bool = True, staging: str = "") -> None:
         """Readers see the whole file or none. ``staging`` is the sub-folder for the partial one."""
         if is_remote(self.url):
-            filesystem, path = connect(f"{self.url}/{name}")
-            if not filesystem.async_impl:  # object stores have no folders, only buckets
-                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-            filesystem.pipe_file(path, content)
+            with connected(f"{self.url}/{name}") as (filesystem, path):
+                if not filesystem.async_impl:  # object stores have no folders, only buckets
+                    filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+                filesystem.pipe_file(path, content)
             return
         target = Path(self.url, name)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -115,43 +123,45 @@ class Folder:
             partial.unlink(missing_ok=True)
 
     def exists(self, name: str) -> bool:
-        filesystem, path = connect(f"{self.url}/{name}")
-        return bool(filesystem.exists(path))
+        with connected(f"{self.url}/{name}") as (filesystem, path):
+            return bool(filesystem.exists(path))
 
     def delete(self, name: str, *, recursive: bool = False) -> None:
-        filesystem, path = connect(f"{self.url}/{name}")
-        with contextlib.suppress(FileNotFoundError):
+        with (
+            contextlib.suppress(FileNotFoundError),
+            connected(f"{self.url}/{name}") as (filesystem, path),
+        ):
             # rm would expand brackets and stars in a user's file name; rm_file does not.
             filesystem.rm(path, recursive=True) if recursive else filesystem.rm_file(path)
 
     def names(self, below: str = "") -> list[str]:
         """What is directly in a sub-folder, hidden files apart."""
-        filesystem, path = connect(f"{self.url}/{below}".rstrip("/"))
-        try:
-            found = filesystem.ls(path, detail=False)
-        except FileNotFoundError:
-            return []
+        with connected(f"{self.url}/{below}".rstrip("/")) as (filesystem, path):
+            try:
+                found = filesystem.ls(path, detail=False)
+            except FileNotFoundError:
+                return []
         names = (entry.rpartition("/")[2] for entry in found)
         return sorted(name for name in names if name and not name.startswith("."))
 
     def sizes_and_times(self, below: str) -> dict[str, tuple[int, float]]:
         """Bytes and time of writing of every file under a sub-folder."""
-        filesystem, path = connect(f"{self.url}/{below}")
-        return {
-            name.removeprefix(f"{path}/"): (details["size"], _written(details))
-            for name, details in filesystem.find(path, detail=True).items()
-        }
+        with connected(f"{self.url}/{below}") as (filesystem, path):
+            return {
+                name.removeprefix(f"{path}/"): (details["size"], _written(details))
+                for name, details in filesystem.find(path, detail=True).items()
+            }
 
     def walk(self, skip: Callable[[str], bool] = lambda name: False) -> Iterator[File]:
         """Every file, through links, except files and folders whose own name is skipped."""
         if not is_remote(self.url):
             yield from self._walk_local("", skip, {os.path.realpath(self.url)})
             return
-        filesystem, path = connect(self.url)
-        for found, details in filesystem.find(path, detail=True).items():
-            name = found.removeprefix(f"{path.rstrip('/')}/")
-            if not name.endswith("/") and not any(map(skip, name.split("/"))):
-                yield File(self.url, name, _remote_version(details))
+        with connected(self.url) as (filesystem, path):
+            for found, details in filesystem.find(path, detail=True).items():
+                name = found.removeprefix(f"{path.rstrip('/')}/")
+                if not name.endswith("/") and not any(map(skip, name.split("/"))):
+                    yield File(self.url, name, _remote_version(details))
 
     def _walk_local(
         self, below: str, skip: Callable[[str], bool], above: set[str]

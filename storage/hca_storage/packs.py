@@ -4,6 +4,7 @@ The manifest is written last and is the commit, so writers need no locks. zarr r
 as zeros, so every read is checked against the manifest. docs/store.md gives the format.
 """
 
+import errno
 import math
 import uuid
 import zlib
@@ -14,13 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hca_storage.errors import DamagedPackError
-from hca_storage.folders import Folder, connect, is_remote
+from hca_storage.folders import Folder, connected, is_remote
 from hca_storage.records import read_record, write_record
 
 Result = np.ndarray | dict[str, np.ndarray]
 
 PACK_BYTES = 64 << 20  # a fuller pack is committed early, which bounds a worker's memory
 CHUNK_BYTES = 512 << 10
+# These say nothing of the pack. s3fs gives EBUSY when S3 asks it to slow down.
+PASSING_FAULTS = errno.EBUSY, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM
 
 
 class StoredFailure(NamedTuple):
@@ -139,12 +142,15 @@ class Pack:
         url = f"{self.store.url}/packs/{self.recipe}/{self.name}"
         try:
             if self._array is None:
-                place: Any = connect(url)[0].get_mapper(connect(url)[1]) if is_remote(url) else url
+                with connected(url) as (filesystem, path):
+                    place = filesystem.get_mapper(path) if is_remote(url) else url
                 self._array = zarr.open_array(place, mode="r", zarr_format=3)
             return np.ascontiguousarray(self._array[start:end], dtype=np.uint8)
-        except (ConnectionError, TimeoutError, PermissionError):
+        except (ConnectionError, TimeoutError, PermissionError, MemoryError):
             raise
         except Exception as error:  # damage surfaces as any error of a parser or codec
+            if getattr(error, "errno", None) in PASSING_FAULTS:
+                raise
             raise self._damaged(f"it cannot be decoded ({type(error).__name__})") from error
 
     def _damaged(self, cause: str) -> DamagedPackError:

@@ -7,6 +7,7 @@ import numpy as np
 from hca_core.methods import configure
 from hca_flows import run
 from hca_flows.batch import Outcome
+from hca_flows.batching import cut_into_batches
 from hca_flows.cluster import Cluster
 from hca_flows.job import Job
 from hca_flows.options import Options
@@ -35,7 +36,7 @@ def test_a_batched_stage_takes_photos_together_until_one_fails_it(dataset):
 
 def test_a_gpu_worker_gets_only_its_own_stages_of_each_look(dataset):
     started, plan = planned(dataset, configure("hca-self", quality="best"))
-    (batch,), parts = started.planner.batches(plan, started.context, 64), []
+    (batch,), parts = cut_into_batches(started.planner, plan, started.context, 64), []
     while batch.is_accelerated:
         part = batch.first_part()
         parts.append({step.name for step in part.todo})

@@ -152,3 +152,15 @@ def test_a_sweep_runs_the_network_once(dataset):
     alone = run(dataset, settings={"sca.steps": 3, "sca.sharpness": 5})
     assert computed(alone).keys() <= {"confidence"}
     assert list(alone.metrics.values()) == [summary.metrics["sca.steps=3 sca.sharpness=5"]]
+
+
+def test_a_sweep_without_masks_shows_the_most_changed_image_first(dataset, browser):
+    save(dataset / "images/flat.png", np.full((40, 40, 3), 90, np.uint8))
+    steep = {"finish.steepness": 12}
+    sweep(dataset / "images", {"finish.midpoint": [0.01, 0.9]}, "out", method="sf", settings=steep)
+    agreement = {row["image"]: float(row["agreement"]) for row in rows_of("out/report/images.csv")}
+    assert agreement.pop("flat.png") == 1 > max(agreement.values())
+    page = browser.new_page()
+    page.goto(Path("out/report.html").absolute().as_uri())
+    assert page.locator("#sort option").first.inner_text() == "agreement, lowest first"
+    assert page.locator("h3 span").first.inner_text() == min(agreement, key=agreement.get)

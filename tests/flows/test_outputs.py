@@ -98,3 +98,10 @@ def test_exports():
     assert (annotation["bbox"], annotation["area"]) == (box, binary.sum())
     (entry,) = json.loads(Path("out/boxes.json").read_text())
     assert entry["objects"][0] == pytest.approx(box, abs=12)
+
+
+@pytest.mark.parametrize("inputs", ["data", "data/images"])
+def test_a_plug_ins_float_map_is_named_and_not_written_as_black(dataset, inputs):
+    summary = run(inputs, "out", method="plugins:Unrounded")
+    assert ["8-bit map, not float64" in each["reason"] for each in summary.failed] == [True] * 4
+    assert not list(Path("out").glob("*.png"))

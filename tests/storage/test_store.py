@@ -1,5 +1,7 @@
 import json
+import resource
 import time
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -9,13 +11,14 @@ import zarr
 from hca_flows import run
 from hca_storage import DamagedPackError, InputError, garbage, open_store, read_image
 from hca_storage.digests import as_digests, digest
+from hca_storage.folders import Folder
 from hca_storage.garbage import collect_garbage
 from hca_storage.index import COMPACT_AT, Index
-from hca_storage.packs import PackWriter
+from hca_storage.packs import Pack, PackWriter
 from hca_storage.runs import lease
 from hca_storage.store import attach_store
 from hca_storage.upkeep import status, verify
-from support import computed, make_dataset, maps_in
+from support import computed, hca, make_dataset, maps_in
 
 SUBJECT = digest("a")
 
@@ -176,3 +179,25 @@ def test_gc_spares_an_uncommitted_pack_until_it_is_old(store, monkeypatch):
     time.sleep(0.01)
     collect_garbage(attach_store(store))
     assert status(attach_store(store))["bytes"] == 0
+
+
+def test_a_passing_fault_does_not_withdraw_a_sound_pack(dataset):
+    run(dataset, method="sf")
+    (manifest,) = Path(".hca/manifests").glob("finish-*/*.json")
+    pack = Pack(Folder(".hca"), manifest.parent.name, manifest.stem)
+    assert len(list(pack.read(pack.entries))) == 4
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        with pytest.raises(OSError, match="Too many open files"):
+            list(pack.read(pack.entries))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert manifest.exists()
+
+
+def test_s3_without_credentials_is_a_clear_error(s3, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    errors = hca("run", "s3://bucket/photos", "--out", "out", status=2).stderr
+    assert "s3://bucket/photos: NoCredentialsError" in errors

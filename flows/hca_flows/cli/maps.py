@@ -5,13 +5,12 @@ from typing import Any
 import click
 
 import hca_flows
-from hca_flows.cli.shared import (
+from hca_flows.cli.calling import call, exits, keywords
+from hca_flows.cli.flags import (
     common_option,
-    exits,
     export_options,
     flag,
     json_option,
-    keywords,
     masks_option,
     method_options,
     out_option,
@@ -27,17 +26,6 @@ DEMO_PHOTOS = (
     "motorcycle_left.png",
     "rocket.jpg",
 )
-
-
-def call(function: str, as_json: bool, flags: dict[str, Any]) -> int:
-    """Run a function of the Python API with a command's flags, and print its summary."""
-    from hca_flows.cli.printing import show
-
-    return show(
-        getattr(hca_flows, function)(**keywords(flags)),
-        as_json,
-        flags["out"] and f"{flags['out']}/report.html",
-    )
 
 
 @click.command()

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from hca_flows.cli.shared import REGRESSION, exits, flag, out_option, work_options
+from hca_flows.cli.calling import REGRESSION, exits
+from hca_flows.cli.flags import flag, out_option, work_options
 
 
 @click.command()

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hca_flows.cli.shared import SOME_FAILED
+from hca_flows.cli.calling import SOME_FAILED
 from hca_flows.report.tables import is_best
 from hca_flows.summary import HEADLINE, Summary
 from hca_storage.redaction import redact

@@ -4,11 +4,9 @@ from typing import Any
 
 import click
 
-from hca_flows.cli.maps import call
-from hca_flows.cli.shared import (
+from hca_flows.cli.calling import call, exits, keywords
+from hca_flows.cli.flags import (
     common_option,
-    exits,
-    keywords,
     masks_option,
     method_options,
     out_option,
@@ -60,8 +58,11 @@ def evaluate(as_json: bool, **flags: Any) -> int:
 @run_options
 @exits
 def sweep(as_json: bool, vary: tuple[str, ...], **flags: Any) -> int:
-    """Score a grid of settings, computing what they share once."""
-    from hca_flows.config import parse_values
+    """Try a grid of settings, and see which images they change.
+
+    With masks, the settings are ranked too. What they share is computed once.
+    """
+    from hca_flows.cli.assignments import parse_values
 
     return call("sweep", as_json, {**flags, "vary": dict(map(parse_values, vary))})
 

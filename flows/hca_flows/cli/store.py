@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from hca_flows.cli.shared import SOME_FAILED, exits, flag, json_option, store_option
+from hca_flows.cli.calling import SOME_FAILED, exits
+from hca_flows.cli.flags import flag, json_option, store_option
 
 MOST_RUNS = 20
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from hca_core.settings import SettingsError, flatten, suggest
 from hca_core.stage import IMAGE, Node, evaluate, stepwise
-from hca_flows.api import Folders, Locations, attach_maps, find_scored_photos, listed, named
 from hca_flows.children import Child
 from hca_flows.experiments.catalogue import EXPERIMENTS, Experiment, Setup
+from hca_flows.inputs import Folders, Locations, attach_maps, find_scored_photos, listed, named
 from hca_flows.job import Job
 from hca_flows.options import Options
 from hca_flows.pipeline import execute

@@ -7,8 +7,7 @@ from hca_flows.nightly.comparison import compare, series_of
 from hca_flows.nightly.config import NightlyConfig
 from hca_flows.nightly.trend import trend_files, worse_pictures
 from hca_flows.pipeline import execute
-from hca_flows.suite import merge
-from hca_flows.summary import Summary
+from hca_flows.summary import Summary, merge
 from hca_storage.errors import InputError
 from hca_storage.history import History
 from hca_storage.outputs import publish

@@ -26,12 +26,9 @@ def report(job: Job) -> list[Documents]:
 
 def _render_report(finished: Finished) -> dict[str, bytes]:
     job, evaluations = finished.job, finished.evaluations
-    confidence = {}
-    if job.confidence:
-        confidence = {
-            item: float(value) for item, value in finished.read(job.confidence, finished.done)
-        }
-    files = {"images.csv": _per_image_csv(finished, confidence)}
+    rated = finished.read(job.rating, finished.done) if job.rating else ()
+    ratings = {item: float(value) for item, value in rated}
+    files = {"images.csv": _per_image_csv(finished, ratings)}
     comparison = Comparison(finished) if evaluations else None
     if comparison:
         for name, figure in curve_figures(evaluations).items():
@@ -49,18 +46,18 @@ def _render_report(finished: Finished) -> dict[str, bytes]:
         resized={method: each.resized for method, each in evaluations.items() if each.resized},
         comparison=comparison,
         curves=[svg_uri(files[name]) for name in ("pr.svg", "f.svg") if name in files],
-        gallery=gallery(finished, confidence),
+        gallery=gallery(finished, ratings),
     )
     return {"report.html": page, **{f"report/{name}": raw for name, raw in files.items()}}
 
 
-def _per_image_csv(finished: Finished, confidence: dict[int, float]) -> bytes:
-    name = finished.job.dataset.file_name
+def _per_image_csv(finished: Finished, ratings: dict[int, float]) -> bytes:
+    name, rating = finished.job.dataset.file_name, finished.job.rating
 
     def leading(item: int) -> list[Any]:
-        return [name(item), confidence[item]] if confidence else [name(item)]
+        return [name(item), ratings[item]] if ratings else [name(item)]
 
-    header = ["image", "confidence"] if confidence else ["image"]
+    header = ["image", *([rating.stage.name] if rating else [])]
     if not finished.evaluations:
         return csv_bytes(header, map(leading, finished.done.tolist()))
     rows = (

@@ -18,8 +18,8 @@ MOST_METHODS = 12
 Column = tuple[str, Node | Source]
 
 
-def gallery(finished: Finished, confidence: dict[int, float]) -> dict[str, Any]:
-    """Rows come worst first: by mean IoU, or without masks by confidence."""
+def gallery(finished: Finished, ratings: dict[int, float]) -> dict[str, Any]:
+    """Rows come worst first: by mean IoU, or without masks by rating."""
     job, evaluations = finished.job, finished.evaluations
     methods = list(job.maps)[:MOST_METHODS]
     items = finished.done
@@ -27,7 +27,7 @@ def gallery(finished: Finished, confidence: dict[int, float]) -> dict[str, Any]:
     for number, method in enumerate(methods if evaluations else ()):
         shown = evaluations[method].per_image[:, [PER_IMAGE.index(name) for name in SHOWN_METRICS]]
         scores[np.searchsorted(items, finished.scored), number] = shown
-    doubt = np.array([confidence.get(item, 0) for item in items.tolist()])
+    doubt = np.array([ratings.get(item, 0) for item in items.tolist()])
     order = np.argsort(scores[..., 0].mean(axis=1) if evaluations else doubt, kind="stable")
     order = order[: MOST_SCORED_CELLS // len(methods)]
 
@@ -36,23 +36,25 @@ def gallery(finished: Finished, confidence: dict[int, float]) -> dict[str, Any]:
     columns: list[Column] = [*inputs, *((name, job.maps[name]) for name in methods), *steps]
     pictured = items[_choose(order, scores, min(MOST_PICTURED_ROWS, MOST_PICTURES // len(columns)))]
     pictures = small_pictures(finished, [given for _, given in columns], pictured)
+
+    def row(item: int, values: np.ndarray) -> dict[str, Any]:
+        found: dict[str, Any] = {"name": job.dataset.file_name(item)}
+        if values.size and np.isfinite(values).all():
+            found["scores"] = values.round(3).tolist()
+        if ratings:
+            found["rating"] = round(ratings[item], 3)
+        if item in pictures:
+            found["pictures"] = pictures[item]
+        return found
+
     return {
         "columns": [title for title, _ in columns],
         "first_method": len(inputs),
         "methods": methods,
         "metrics": SHOWN_METRICS if evaluations else (),
+        "rating": job.rating.stage.name if job.rating else None,
         "total": len(items),
-        "rows": [
-            {
-                "name": job.dataset.file_name(item),
-                **(
-                    {"scores": row.round(3).tolist()} if row.size and np.isfinite(row).all() else {}
-                ),
-                **({"confidence": round(confidence[item], 3)} if confidence else {}),
-                **({"pictures": pictures[item]} if item in pictures else {}),
-            }
-            for item, row in zip(items[order].tolist(), scores[order], strict=True)
-        ],
+        "rows": list(map(row, items[order].tolist(), scores[order])),
     }
 
 

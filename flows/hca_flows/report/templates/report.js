@@ -40,7 +40,7 @@ function orders() {
     const sign = lowerIsBetter.includes(name) ? -1 : 1;
     found.push([`${titles[name]} of ${method}, worst first`, scored((scores) => sign * scores[m][n])]);
   }));
-  if ("confidence" in gallery.rows[0]) found.push(["confidence, lowest first", (row) => row.confidence]);
+  if (gallery.rating) found.push([`${gallery.rating}, lowest first`, (row) => row.rating]);
   return [...found, ["name", (row) => row.name]];
 }
 
@@ -65,7 +65,7 @@ function showPage() {
   byId("rows").replaceChildren(...listed.slice(start, start + PAGE_ROWS).map((row) =>
     element("article", {},
       element("h3", {}, element("span", {}, row.name),
-        element("small", {}, "confidence" in row ? `confidence ${row.confidence.toFixed(2)}` : "")),
+        element("small", {}, gallery.rating ? `${gallery.rating} ${row.rating.toFixed(2)}` : "")),
       element("div", { className: "strip" }, ...gallery.columns.map((_, column) => figure(row, column))))));
   const end = Math.min(start + PAGE_ROWS, listed.length);
   byId("position").textContent = `${Math.min(start + 1, end)}–${end} of ${listed.length}`;

@@ -1,0 +1,68 @@
+"""Cutting a plan into batches."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from hca_flows.batch import Batch, Context, Item
+from hca_flows.planner import Plan, Planner
+from hca_storage.index import ABSENT
+
+CHEAP_MS = 20  # where an item costs less than this, a batch holds more of them
+CHEAP_BATCHES = 8
+MOST_COPIES = 1024  # identical files share a batch, up to this many
+
+
+def cut_into_batches(
+    planner: Planner, plan: Plan, context: Context, size: int, slots: int = 1
+) -> Iterator[Batch]:
+    """Even batches of at most ``size`` distinct items, made only as they are asked for."""
+    rows = np.flatnonzero(plan.busy)
+    if not len(rows):
+        return
+    if plan.cost_ms.max() < CHEAP_MS:
+        size *= CHEAP_BATCHES
+    content = next(iter(planner.digests.values()))[plan.items[rows]]
+    _, firsts, groups = np.unique(content, return_index=True, return_inverse=True)
+    order = np.argsort(firsts[groups], kind="stable")
+    starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+    count = min(math.ceil(len(starts) / size / slots) * slots, len(starts))
+    cuts = [part[0] for part in np.array_split(starts, count)][1:]
+    for part in np.split(rows[order], cuts):
+        for start in range(0, len(part), max(size, MOST_COPIES)):
+            yield _batch(
+                planner, plan, np.sort(part[start : start + max(size, MOST_COPIES)]), context
+            )
+
+
+def _batch(planner: Planner, plan: Plan, rows: np.ndarray, context: Context) -> Batch:
+    items = [_item(planner, number) for number in plan.items[rows].tolist()]
+
+    def chosen(flags: np.ndarray) -> list[Item]:
+        return [item for item, flag in zip(items, flags[rows], strict=True) if flag]
+
+    return Batch(
+        context,
+        items,
+        todo={step: some for step, flags in plan.todo.items() if (some := chosen(flags))},
+        outputs={out: some for out, flags in plan.outputs.items() if (some := chosen(flags))},
+        stored={
+            item.key(step): packs[number]
+            for step, (packs, numbers) in plan.stored.items()
+            for item, number in zip(items, numbers[rows].tolist(), strict=True)
+            if number != ABSENT
+        },
+    )
+
+
+def _item(planner: Planner, number: int) -> Item:
+    files = {role: planner.dataset.files[role][number] for role in planner.digests}
+    return Item(
+        number,
+        planner.dataset.names[number],
+        urls={
+            role: file.url for role, file in files.items() if file and planner.sound[role][number]
+        },
+        digests={role: column[number].decode() for role, column in planner.digests.items()},
+    )

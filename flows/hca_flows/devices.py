@@ -1,0 +1,38 @@
+"""Which GPUs a run uses."""
+
+import os
+import sys
+from typing import Any
+
+from hca_core.hardware import gpu_count, resolve_device
+from hca_flows.errors import SetupError
+
+# A GPU's worker decodes and stores too, so one alone cannot feed many cores.
+CORES_A_FEEDER, MOST_FEEDERS = 5, 3
+
+
+def has_gpu(worker: dict[str, Any]) -> bool:
+    return bool(worker["resources"].get("GPU"))
+
+
+def check_device(device: str) -> None:
+    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= gpu_count():
+        raise SetupError(f"--device {device}: this machine has no such GPU")
+    if device == "mps" and sys.platform != "darwin":
+        raise SetupError("--device mps needs a Mac")
+
+
+def feeders(device: str, cores: int) -> list[str]:
+    """``CUDA_VISIBLE_DEVICES`` for each local worker that will hold a model."""
+    if not (gpus := _accelerators(device)):
+        return []
+    return gpus * min(max(cores // CORES_A_FEEDER // len(gpus), 1), MOST_FEEDERS)
+
+
+def _accelerators(device: str) -> list[str]:
+    kind, _, number = resolve_device(device).partition(":")
+    if kind != "cuda":
+        return [] if kind == "cpu" else ["0"]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",") if visible else [str(index) for index in range(gpu_count())]
+    return [gpus[int(number)]] if number else gpus
