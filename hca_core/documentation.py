@@ -6,9 +6,11 @@ import itertools
 import json
 import pkgutil
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 from hca_core.methods import configure, method_paths
+from hca_core.settings import Settings
 
 LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
@@ -24,18 +26,21 @@ def describe_methods() -> list[list[str]]:
 
 def describe_settings(method: str) -> list[list[str]]:
     """Each setting's key, default, allowed values and meaning."""
-    rows = []
-    for section, settings in configure(method):
-        properties = settings.model_json_schema()["properties"]
-        meanings = _field_docstrings(type(settings))
-        for name, value in settings.model_dump().items():
-            allowed = _allowed(properties[name].get("items", properties[name]))
-            rows.append([f"{section}.{name}", json.dumps(value), allowed, meanings.get(name, "")])
-    return rows
+    return list(_rows(configure(method)))
+
+
+def _rows(settings: Settings, prefix: str = "") -> Iterator[list[str]]:
+    schema, meanings = settings.model_json_schema()["properties"], _field_docstrings(type(settings))
+    for name, value in settings:
+        if isinstance(value, Settings):
+            yield from _rows(value, f"{prefix}{name}.")
+        else:
+            allowed = _allowed(schema[name].get("items", schema[name]))
+            yield [prefix + name, json.dumps(value), allowed, meanings.get(name, "")]
 
 
 def _allowed(schema: dict[str, Any]) -> str:
-    limits = [f"{sign} {schema[key]:g}" for key, sign in LIMITS.items() if key in schema]
+    limits = [f"{sign} {schema[key]:.12g}" for key, sign in LIMITS.items() if key in schema]
     return ", ".join(map(str, schema.get("enum", limits)))
 
 

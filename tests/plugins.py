@@ -66,5 +66,8 @@ def shares(image):
 
 
 class Unrounded(Method):
+    spare: int = 2
+    """Nothing reads it."""
+
     def graph(self):
         return shares(image=IMAGE)

@@ -31,7 +31,9 @@ def check_worker(context: Context, steps: list[Step]) -> None:
         waiting += [p for p in step.parents if isinstance(p, Step) and not p.stored]
         code = code_of(step.node, _loaded_code)
         if differing := sorted({name for name, _ in code.items() ^ step.code.items()}):
-            raise SetupError(f"has other code than the client: {', '.join(differing)}")
+            raise SetupError(
+                f"has other code than the client: {', '.join(differing)}; update and restart it"
+            )
         if isinstance(settings := step.node.settings, WeightsSettings):
             path = locate_weights(settings.weights)
             if _weights_digest(path, version_of(path)) != step.weights:

@@ -1,5 +1,6 @@
 """A Dask scheduler for a run: the user's, one on a job queue, or a local one on loopback."""
 
+import asyncio
 import subprocess
 import sys
 import time
@@ -111,12 +112,22 @@ class Cluster(ExitStack):
         chosen = max(workers, key=lambda address: has_gpu(workers[address]))
         return str(self.run_on([chosen], best_precision, self.options.device)[chosen])
 
+    def before_stopping(self, function: Callable[[], None]) -> None:
+        """Call ``function`` on each worker that will end with this run."""
+        if not self.options.scheduler:
+            self.client.run(_off_the_loop, function, on_error="ignore")
+
     def run_on(self, workers: list[str], function: Callable[..., Any], *arguments: Any) -> Any:
         """Each worker's answer."""
         try:
-            return self.client.run(function, *arguments, workers=workers)
+            return self.client.run(_off_the_loop, function, *arguments, workers=workers)
         except (ImportError, AttributeError) as error:
             raise SetupError(
                 f"a worker of {', '.join(workers[:4])} lacks this version of hca-saliency or of "
                 f"a plug-in: {describe_error(error)}"
             ) from None
+
+
+async def _off_the_loop(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Dask calls on the worker's event loop, where a long call would stop its heartbeat."""
+    return await asyncio.to_thread(function, *arguments)

@@ -120,9 +120,6 @@ class DaskExecutor:
             update_progress_artifact(self._progress, min(100 * share, 100))
             self._shown = time.monotonic()
 
-    def flush(self) -> None:
-        self.cluster.client.run(flush_events, on_error="ignore")
-
 
 # A flow is pickled into each of its tasks, with all that it names, so it must not hold the job.
 _body: ContextVar[tuple[Callable[[Executor], Summary], Cluster, str]] = ContextVar("body")
@@ -137,13 +134,12 @@ def saliency_flow(command: str, images: int, methods: list[str], store: str, run
 def _work() -> None:
     body, cluster, api_url = _body.get()
     try:
-        executor = DaskExecutor(cluster, api_url)
-        summary = body(executor)
+        summary = body(DaskExecutor(cluster, api_url))
     except (SetupError, BrokenOffError):
         raise
     except Exception as error:
         raise portable(error) from None
-    executor.flush()
+    cluster.before_stopping(flush_events)
     counts = (f"{stage} {each['computed']}" for stage, each in summary.stages.items())
     get_run_logger().info(
         "Images computed: %s. Failed: %d.", ", ".join(counts), len(summary.failed)

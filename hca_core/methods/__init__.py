@@ -29,9 +29,16 @@ def configure(
     if name not in paths and ":" not in name:
         raise SettingsError(f"unknown method {name!r}; {suggest(name, list(paths))}")
     try:
-        method: Method = pkgutil.resolve_name(paths.get(name, name))()
+        kind = pkgutil.resolve_name(paths.get(name, name))
+    except ModuleNotFoundError as error:
+        raise SettingsError(
+            f"cannot load method {name!r}: {error}; install it, or add its folder to PYTHONPATH"
+        ) from error
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingsError(f"cannot load method {name!r}: {error}") from error
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise SettingsError(f"{name} is not a subclass of hca_core.method.Method")
+    method = kind()
     if quality not in method.qualities:
         raise SettingsError(
             f"{name} has no quality {quality!r}, only {', '.join(method.qualities)}"

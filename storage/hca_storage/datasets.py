@@ -116,7 +116,8 @@ def find_masks(location: Location) -> Dataset:
     masks, photos = _masks_in(location)
     dataset = Dataset(map_names(masks), {"mask": list(masks)})
     if any(photos):
-        dataset.files["image"] = photos
+        rebased = iter(_rebase(list(filter(None, photos))))
+        dataset.files["image"] = [photo and next(rebased) for photo in photos]
     return dataset
 
 

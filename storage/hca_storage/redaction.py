@@ -1,4 +1,4 @@
-"""Keeping credentials out of logs, records and reports."""
+"""Text that is safe to show: without credentials, and without control characters."""
 
 import os
 import re
@@ -20,6 +20,11 @@ def redact(text: str) -> str:
         if len(value) >= SHORTEST_SECRET and SECRET_NAME.search(name):
             text = text.replace(value, "***")
     return text
+
+
+def printable(text: str) -> str:
+    """A file's name must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def describe_error(error: BaseException) -> str:

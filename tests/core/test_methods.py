@@ -76,6 +76,8 @@ def test_ambiguous_arrays_are_refused(array, reason):
         ("hca-dino", {"sca.sharpness": float("nan")}, "finite"),
         ("hca-dino", {"sca.coherence_floor": 0.9}, "at most 1"),
         ("hca", {"sca.weights.pool6": 1}, "did you mean 'pool"),
+        ("plugins:contrast", {}, "not a subclass"),
+        ("nowhere:Method", {}, "PYTHONPATH"),
         ("hca-dina", {}, "did you mean 'hca-dino'"),
     ],
 )
@@ -87,6 +89,10 @@ def test_wrong_settings_are_refused(method, settings, message):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_setting_is_documented(method):
     assert [key for key, _, _, meaning in describe_settings(method) if not meaning] == []
+
+
+def test_a_plug_ins_setting_needs_no_section():
+    assert describe_settings("plugins:Unrounded") == [["spare", "2", "", "Nothing reads it."]]
 
 
 def test_hca_takes_the_papers_input_other_layers_and_a_pytorch_file():

@@ -223,14 +223,31 @@ def slurm(tmp_path):
             wait_until(lambda: not answer("squeue", "--noheader"), seconds=60)
 
 
+ON_SLURM = (
+    "[cluster]\nkind = 'slurm'\nwait_seconds = 90\n"
+    "[cluster.arguments]\ncores = 1\nmemory = '4GB'\ninterface = 'lo'\n"
+    "worker_extra_args = ['--dashboard-address', '127.0.0.1:0']\n"
+)
+
+
 def test_slurm(dataset, api, slurm):
-    Path("slurm.toml").write_text(
-        "[cluster]\nkind = 'slurm'\nwait_seconds = 90\n"
-        "[cluster.arguments]\ncores = 1\nmemory = '4GB'\ninterface = 'lo'\n"
-        "worker_extra_args = ['--dashboard-address', '127.0.0.1:0']\n"
-    )
+    Path("slurm.toml").write_text(ON_SLURM)
     local = run(dataset, "expected", method="sf", store="local")
     arguments = "run", dataset, "--out", "out", "--method", "sf", "--config", "slurm.toml"
     assert hca_json(*arguments, PREFECT_API_URL=api, **slurm)["metrics"] == local.metrics
     assert maps_in("out") == maps_in("expected")
-    assert list(Path().glob("slurm-*.out"))
+    (log,) = Path().glob("slurm-*.out")
+    assert "never awaited" not in log.read_text()
+
+
+def test_a_plug_ins_nights_on_slurm(dataset, api, slurm):
+    for gain, status in (1, 0), (0, 3):
+        Path("nightly.toml").write_text(
+            f"out = 'out'\n{ON_SLURM}[datasets.discs]\nimages = 'data'\n"
+            f"[methods.mine]\nmethod = 'plugins:Contrast'\ncontrast.gain = {gain}\n"
+        )
+        night = hca(
+            "nightly", "nightly.toml", "--once", status=status, PREFECT_API_URL=api, **slurm
+        )
+    assert "settings: contrast.gain 1 → 0" in night.stderr
+    assert len(list(Path().glob("slurm-*.out"))) == 2

@@ -2,6 +2,7 @@ import json
 import re
 import signal
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -136,8 +137,10 @@ def test_a_real_schedule_catches_a_planted_regression(dataset):
         assert night["state_type"] == "FAILED"
         assert "Regression in discs/bsca" in night["state"]["message"]
         assert ask(api, "deployments")[0]["schedules"][0]["schedule"]["timezone"] == "Asia/Tokyo"
+        time.sleep(3)  # a night is announced just after its state is sent
     finally:
         family = process.children(recursive=True)
         process.send_signal(signal.SIGINT)
-        process.communicate(timeout=60)
+        _, log = process.communicate(timeout=60)
+    assert "Regression in discs/bsca" in log
     wait_until(lambda: have_ended(family), seconds=10)

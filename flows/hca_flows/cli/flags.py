@@ -44,11 +44,19 @@ run_options = group_of(
     work_options,
 )
 set_option = click.option(
-    "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Such as sca.steps=10."
+    "--set",
+    "assignments",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Such as sca.steps=10; `hca methods NAME` lists them.",
 )
 method_options = group_of(
-    click.option("--method", metavar="NAME", help="`hca methods` lists them."),
-    click.option("--quality", type=click.Choice(["fast", "balanced", "best"])),
+    click.option("--method", metavar="NAME", help="`hca methods` lists them.  [default: hca-self]"),
+    click.option(
+        "--quality",
+        type=click.Choice(["fast", "balanced", "best"]),
+        help="Of hca-self.  [default: balanced]",
+    ),
     set_option,
 )
 export_options = group_of(

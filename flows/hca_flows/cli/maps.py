@@ -37,9 +37,10 @@ DEMO_PHOTOS = (
 @run_options
 @exits
 def run(as_json: bool, **flags: Any) -> int:
-    """Make a saliency map for each photo, and score it if there is a mask.
+    """Make a saliency map, or a cut-out, for each photo.
 
-    Each INPUT is a file, a folder or a dataset's root, local or at a URL.
+    Each INPUT is a file, a folder or a dataset's root, local or at a URL. Photos that have a mask
+    are scored. For the subjects on a transparent ground, add --export cutout.
     """
     return call("run", as_json, flags)
 

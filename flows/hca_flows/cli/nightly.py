@@ -18,11 +18,20 @@ from hca_flows.cli.flags import flag, out_option, work_options
 @work_options
 @exits
 def nightly(config: str, once: bool, accept: bool, as_json: bool, **flags: Any) -> int:
-    """Evaluate methods on datasets on a schedule, against a baseline."""
-    from hca_flows.cli.printing import printable, show
+    """Evaluate on a schedule, against a baseline.
+
+    \b
+    The least that CONFIG.toml needs; docs/nightly.md has the rest, and clusters:
+      out = "nightly"
+      [datasets.ECSSD]
+      images = "data/ECSSD"
+      [methods.hca-self]
+    """
+    from hca_flows.cli.printing import show
     from hca_flows.nightly import night as nights
     from hca_flows.nightly.config import NightlyConfig
     from hca_storage.folders import to_url
+    from hca_storage.redaction import printable
 
     overrides = {name: value for name, value in flags.items() if value is not None}
     settings, status = NightlyConfig.read(config, **overrides), 0

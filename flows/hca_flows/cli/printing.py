@@ -13,14 +13,9 @@ from rich.text import Text
 from hca_flows.cli.calling import SOME_FAILED
 from hca_flows.report.tables import is_best
 from hca_flows.summary import HEADLINE, Summary
-from hca_storage.redaction import redact
+from hca_storage.redaction import printable, redact
 
 MOST_FAILURES = 20
-
-
-def printable(text: str) -> str:
-    """A file's name must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def print_table(

@@ -26,6 +26,7 @@ from hca_flows.cli.flags import (
 def evaluate(as_json: bool, **flags: Any) -> int:
     """Score folders of maps against masks.
 
+    With --out you also get a report, and in report/ a LaTeX table and plots.
     For several datasets, give a --config with a [datasets.NAME] table for each.
     """
     from hca_flows.api import evaluate

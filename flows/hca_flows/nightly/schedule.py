@@ -21,7 +21,7 @@ from hca_flows.errors import BatchError, BrokenOffError, SetupError, portable
 from hca_flows.nightly.config import NightlyConfig
 from hca_flows.nightly.night import Night, run_night
 from hca_storage.digests import digest
-from hca_storage.redaction import redact
+from hca_storage.redaction import printable, redact
 
 
 class NightFailedError(Exception):
@@ -34,8 +34,19 @@ class NightFailedError(Exception):
 OVERRIDES = "HCA_NIGHTLY_OVERRIDES"
 
 
+def _announce(flow: Any, flow_run: Any, state: Any) -> None:
+    """Tell whoever reads the log of the schedule's process how a night ended."""
+    if flow_run.deployment_id:
+        for line in f"{flow_run.name}: {state.name}. {state.message or ''}".strip().splitlines():
+            print(printable(line), file=sys.stderr)
+
+
 @prefect.flow(
-    name="hca nightly", flow_run_name=lambda: f"night of {date.today()}", persist_result=False
+    name="hca nightly",
+    flow_run_name=lambda: f"night of {date.today()}",
+    persist_result=False,
+    on_completion=[_announce],
+    on_failure=[_announce],
 )
 def nightly_flow(config: str) -> Night:
     """Evaluate methods on datasets, and compare with the baseline."""
