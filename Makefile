@@ -17,7 +17,6 @@ lint: .venv/installed-dev
 
 # DATA is a folder that holds ECSSD; see docs/speed.md.
 bench: .venv/installed-dev
-	$(BIN)/pip install --quiet -e '.[bench]'
 	$(BIN)/python benchmarks/speed.py $(DATA)
 
 $(BIN)/pip:

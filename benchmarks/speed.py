@@ -1,6 +1,6 @@
 """Each speed target beside its baseline, as the rows of the table in docs/speed.md.
 
-python benchmarks/speed.py DATA [pipeline avx2 two_cores paper start_up evaluation]
+python benchmarks/speed.py DATA [pipeline avx2 two_cores paper start_up evaluation gpu]
 """
 
 import json
@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import HCA, HERE, best_of, choose, hca, row, scratch, timed
-from hca_core.hardware import best_precision
+from hca_core.hardware import best_precision, gpu_count
 from hca_flows.tether import ONE_THREAD
 
 PLAIN = sys.executable, HERE / "plain.py"
@@ -160,6 +160,11 @@ def evaluation(ecssd: Path) -> None:
         row(f"{title}, against PySODMetrics", ours, plain, "s", f"{plain / ours:.1f}×")
 
 
+def gpu(ecssd: Path) -> None:
+    command = sys.executable, HERE / "gpu.py", ecssd / "images", "hca-dino"
+    print(timed(*command)[1] if gpu_count() else "This machine has no GPU to measure.")
+
+
 if __name__ == "__main__":
     data = Path(sys.argv[1]).absolute() / "ECSSD"
     with scratch():  # download the weights and compile the kernels
@@ -167,6 +172,8 @@ if __name__ == "__main__":
             photo = data / "images/0001.jpg"
             masks = "--masks", data / "ground_truth_mask"
             hca("run", photo, *masks, "--out", method, "--method", method, HF_HUB_OFFLINE="0")
-    for benchmark in choose([pipeline, avx2, two_cores, paper, start_up, evaluation], sys.argv[2:]):
+    for benchmark in choose(
+        [pipeline, avx2, two_cores, paper, start_up, evaluation, gpu], sys.argv[2:]
+    ):
         with scratch():
             benchmark(data)
