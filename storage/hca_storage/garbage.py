@@ -12,7 +12,7 @@ from hca_storage.concurrency import each_at
 from hca_storage.errors import DamagedPackError, InputError
 from hca_storage.folders import Folder
 from hca_storage.history import baseline_runs
-from hca_storage.packs import Pack, PackWriter, withdraw
+from hca_storage.packs import Pack, PackWriter, delete_pack
 from hca_storage.runs import leased_runs, read_runs
 from hca_storage.upkeep import Inventory, Shelf
 
@@ -77,7 +77,7 @@ def _sweep_uncommitted(inventory: Inventory, dry_run: bool) -> float:
         if (recipe, pack) not in committed and time.time() - written > UNCOMMITTED_SECONDS:
             freed += inventory.pack_bytes[recipe, pack]
             if not dry_run:
-                _delete(inventory.store, recipe, pack)
+                delete_pack(inventory.store, recipe, pack)
     return freed
 
 
@@ -101,14 +101,9 @@ def _sweep(shelf: Shelf, live: np.ndarray, tolerated: float, dry_run: bool) -> f
                 continue
         writer.commit()
         packs = itertools.compress(index.packs, doomed)
-        list(each_at(index.store.url, partial(_delete, index.store, index.recipe), packs))
+        list(each_at(index.store.url, partial(delete_pack, index.store, index.recipe), packs))
         index.store.delete(f"indexes/{index.recipe}.npz")
     return float(shelf.row_bytes[~live & doomed[index.pack_numbers]].sum())
-
-
-def _delete(store: Folder, recipe: str, pack: str) -> None:
-    withdraw(store, recipe, pack)
-    store.delete(f"packs/{recipe}/{pack}", recursive=True)
 
 
 def _forget(store: Folder, run_ids: list[str]) -> None:

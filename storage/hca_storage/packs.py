@@ -22,6 +22,7 @@ Result = np.ndarray | dict[str, np.ndarray]
 
 PACK_BYTES = 64 << 20  # a fuller pack is committed early, which bounds a worker's memory
 CHUNK_BYTES = 512 << 10
+ZARR_FILES = "c.0", "zarr.json"
 # These say nothing of the pack. s3fs gives EBUSY when S3 asks it to slow down.
 PASSING_FAULTS = errno.EBUSY, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM
 
@@ -99,6 +100,15 @@ def manifest_name(recipe: str, pack: str) -> str:
 def withdraw(store: Folder, recipe: str, pack: str) -> None:
     """Make a pack cease to exist. ``gc`` frees its space."""
     store.delete(manifest_name(recipe, pack))
+
+
+def delete_pack(store: Folder, recipe: str, pack: str) -> None:
+    withdraw(store, recipe, pack)
+    if is_remote(store.url):  # by name, since a listing costs several more requests
+        for name in ZARR_FILES:
+            store.delete(f"packs/{recipe}/{pack}/{name}")
+    else:
+        store.delete(f"packs/{recipe}/{pack}", recursive=True)
 
 
 class Pack:
