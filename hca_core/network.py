@@ -89,7 +89,7 @@ def as_input(image: np.ndarray, network: "torch.nn.Module") -> "torch.Tensor":
     """One photo as a stack of one, for a stage that is not ``batched``."""
     import torch
 
-    return normalised(torch.tensor(image)[None], network)
+    return normalised(torch.from_numpy(image.copy())[None], network)
 
 
 def quantise(name: str, grids: "torch.Tensor") -> Tensors:
