@@ -96,9 +96,8 @@ def normalised_cuts(linked: "Tensor", start: "Tensor") -> "Tensor":
         for _ in range(2):  # one pass leaves too much in float32
             vector = vector - vector @ basis.mT @ basis
         length = vector.norm(dim=-1, keepdim=True)
-        vector = (vector / length).where(
-            length > ROUNDING, 0
-        )  # a plain graph runs out of directions
+        # A plain graph runs out of directions, and what is then left is rounding.
+        vector = (vector / length).where(length > ROUNDING, 0)
         basis = torch.cat([basis, vector], dim=-2)
         vector = (vector / root_degree) @ affinity / root_degree
         products.append(vector)

@@ -71,3 +71,7 @@ class Unrounded(Method):
 
     def graph(self):
         return shares(image=IMAGE)
+
+
+class WithoutDefault(Method):
+    needed: int

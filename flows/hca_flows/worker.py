@@ -56,7 +56,10 @@ class BatchWork:
 
     def _results(self, step: Step) -> Iterator[tuple[Key, Result | ItemError]]:
         """Once for identical files, unless the first of them fails."""
-        items, done = self.batch.todo[step], set(self.outcome.stored)
+        items = [
+            item for item in self.batch.todo[step] if item.key(step) not in self.outcome.stored
+        ]
+        done: set[Key] = set()
         size = images_a_call(self.batch.context.device) if step.node.stage.batched else 1
         for start in range(0, len(items), size):
             group = [item for item in items[start : start + size] if item.key(step) not in done]

@@ -30,15 +30,13 @@ def configure(
         raise SettingsError(f"unknown method {name!r}; {suggest(name, list(paths))}")
     try:
         kind = pkgutil.resolve_name(paths.get(name, name))
-    except ModuleNotFoundError as error:
-        raise SettingsError(
-            f"cannot load method {name!r}: {error}; install it, or add its folder to PYTHONPATH"
-        ) from error
+        if not (isinstance(kind, type) and issubclass(kind, Method)):
+            raise ValueError("it is not a subclass of hca_core.method.Method")
+        method = kind()
     except (ImportError, AttributeError, ValueError) as error:
-        raise SettingsError(f"cannot load method {name!r}: {error}") from error
-    if not (isinstance(kind, type) and issubclass(kind, Method)):
-        raise SettingsError(f"{name} is not a subclass of hca_core.method.Method")
-    method = kind()
+        is_missing = isinstance(error, ModuleNotFoundError)
+        hint = "; install it, or add its folder to PYTHONPATH" if is_missing else ""
+        raise SettingsError(f"cannot load method {name!r}: {error}{hint}") from error
     if quality not in method.qualities:
         raise SettingsError(
             f"{name} has no quality {quality!r}, only {', '.join(method.qualities)}"

@@ -1,7 +1,6 @@
 """Which pack holds each subject of a recipe: a compacted table, plus the manifests it lacks."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from hca_storage.concurrency import each_at
 from hca_storage.digests import DIGEST, positions
 from hca_storage.folders import Folder
 from hca_storage.packs import Pack, Result, StoredFailure, manifest_name
-from hca_storage.records import read_record, read_table, write_table
+from hca_storage.records import read_records, read_table, write_table
 
 COMPACT_AT = 8  # manifests that the table may lack before it is written again
 ABSENT = -1
@@ -49,8 +48,8 @@ class Index:
         renumbered = (np.cumsum(stays) - 1)[self.pack_numbers[rows]]
         parts = [(self.subjects[rows], renumbered, self.failed[rows])]
         self.packs = [pack for pack in self.packs if pack in listed]
-        new = {pack: manifest_name(self.recipe, pack) for pack in sorted(listed - set(self.packs))}
-        manifests = each_at(self.store.url, partial(read_record, self.store), new.values())
+        new = sorted(listed.difference(self.packs))
+        manifests = read_records(self.store, (manifest_name(self.recipe, pack) for pack in new))
         for pack, manifest in zip(new, manifests, strict=True):
             if manifest:
                 subjects = np.array([*manifest["entries"], *manifest["failed"]], dtype=DIGEST)

@@ -6,13 +6,12 @@ A receipt is written before its file, so however a run ends, each file of ours i
 import sys
 import uuid
 from collections.abc import Mapping
-from functools import partial
 from typing import Literal, NamedTuple
 
 from hca_storage.concurrency import each_at
 from hca_storage.digests import digest
 from hca_storage.folders import Folder
-from hca_storage.records import read_record, write_record
+from hca_storage.records import read_records, write_record
 
 RECEIPTS = ".hca-outputs"
 RECEIPTS_A_FILE = 50_000
@@ -51,7 +50,7 @@ def read_receipts(folder: Folder) -> tuple[dict[str, tuple[Receipt, ...]], list[
     """Every receipt for each name, and the files of the list that they came from."""
     receipts: dict[str, tuple[Receipt, ...]] = {}
     parts = [f"{RECEIPTS}/{name}" for name in folder.names(RECEIPTS) if name.endswith(".json")]
-    for record in each_at(folder.url, partial(read_record, folder), parts):
+    for record in read_records(folder, parts):
         for name, (kind, variant, key, content) in (record or {}).items():
             receipt = Receipt(sys.intern(kind), sys.intern(variant), key, content)  # type: ignore[arg-type]
             receipts[name] = (*receipts.get(name, ()), receipt)

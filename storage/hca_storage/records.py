@@ -3,10 +3,13 @@
 import io
 import json
 import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from hca_storage.concurrency import each_at
 from hca_storage.folders import Folder
 
 HEAD = b'{"crc32": "%08x", "content": '
@@ -25,6 +28,10 @@ def read_record(folder: Folder, name: str) -> Any | None:
         return None
     text = raw[len(HEAD % 0) : -1]
     return json.loads(text) if raw == HEAD % zlib.crc32(text) + text + b"}" else None
+
+
+def read_records(folder: Folder, names: Iterable[str]) -> Iterator[Any | None]:
+    return each_at(folder.url, partial(read_record, folder), names)
 
 
 def write_table(folder: Folder, name: str, **columns: Any) -> None:

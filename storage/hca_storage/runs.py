@@ -8,15 +8,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hca_storage.concurrency import each_at
 from hca_storage.digests import digest, subjects
 from hca_storage.folders import Folder
-from hca_storage.records import read_record, read_table, write_record, write_table
+from hca_storage.records import read_record, read_records, read_table, write_record, write_table
 
 LEASE_SECONDS = 600
 
@@ -35,7 +33,7 @@ def write_run(store: Folder, record: Record) -> None:
 def read_runs(store: Folder) -> Iterator[Record]:
     """Newest first."""
     names = [f"runs/{name}" for name in reversed(store.names("runs"))]
-    return filter(None, each_at(store.url, partial(read_record, store), names))
+    return filter(None, read_records(store, names))
 
 
 def write_inputs(store: Folder, names: list[str], digests: dict[str, np.ndarray]) -> str:

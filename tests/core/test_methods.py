@@ -77,6 +77,7 @@ def test_ambiguous_arrays_are_refused(array, reason):
         ("hca-dino", {"sca.coherence_floor": 0.9}, "at most 1"),
         ("hca", {"sca.weights.pool6": 1}, "did you mean 'pool"),
         ("plugins:contrast", {}, "not a subclass"),
+        ("plugins:WithoutDefault", {}, "cannot load method"),
         ("nowhere:Method", {}, "PYTHONPATH"),
         ("hca-dina", {}, "did you mean 'hca-dino'"),
     ],
