@@ -8,9 +8,9 @@ rule that is a geodesic distance, which a few raster sweeps find.
 from typing import Literal
 
 import numpy as np
-from numba import njit
 from pydantic import Field
 
+from hca_core.compiling import kernel
 from hca_core.resizing import resize
 from hca_core.scaling import from_grey, min_max, to_grey
 from hca_core.settings import Settings
@@ -102,7 +102,7 @@ def _seeds(background: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return background[np.ix_(rows, columns)]
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _sweep_maximum(
     cost: np.ndarray,
     seeds: np.ndarray,
@@ -118,7 +118,7 @@ def _sweep_maximum(
             return
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _relax(cost: np.ndarray, down: np.ndarray, across: np.ndarray) -> float:
     fall = 0.0
     for row in range(cost.shape[0]):
@@ -133,7 +133,7 @@ def _relax(cost: np.ndarray, down: np.ndarray, across: np.ndarray) -> float:
     return fall
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _sweep_mean_field(
     cost: np.ndarray,
     seeds: np.ndarray,

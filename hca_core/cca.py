@@ -8,9 +8,9 @@ from typing import Literal
 
 import cv2
 import numpy as np
-from numba import njit
 from pydantic import Field
 
+from hca_core.compiling import kernel
 from hca_core.resizing import resize
 from hca_core.scaling import from_grey, min_max, sigmoid, to_grey
 from hca_core.settings import Settings
@@ -74,7 +74,7 @@ def _otsu_threshold(layer: np.ndarray) -> float:
     return (level + int(grey[grey > level].min())) / 2 / 255
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _vote(log_odds: np.ndarray, thresholds: np.ndarray, vote: float, cuboid: bool) -> None:
     layers, rows, columns = log_odds.shape
     tally = np.zeros((rows, columns), dtype=np.int16)

@@ -1,7 +1,8 @@
 """Superpixels as cells: their means, their neighbours and the distances between them."""
 
 import numpy as np
-from numba import njit
+
+from hca_core.compiling import kernel
 
 
 def cell_means(labels: np.ndarray, grid: np.ndarray) -> np.ndarray:
@@ -40,7 +41,7 @@ def neighbour_pairs(labels: np.ndarray, border: np.ndarray, join_border_first: b
     return _upper_pairs(_within_two_hops(linked) | both_on_border)
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def pair_distances(features: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """The Euclidean distance between the features of each pair of cells."""
     distances = np.empty(len(pairs), dtype=np.float32)
@@ -54,7 +55,7 @@ def pair_distances(features: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return distances
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _pixel_means(labels: np.ndarray, grid: np.ndarray) -> np.ndarray:
     sums = np.zeros((labels.max() + 1, grid.shape[2]))
     sizes = np.zeros((len(sums), 1))
@@ -67,7 +68,7 @@ def _pixel_means(labels: np.ndarray, grid: np.ndarray) -> np.ndarray:
     return (sums / sizes).astype(np.float32)
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _overlap_means(labels: np.ndarray, grid: np.ndarray) -> np.ndarray:
     rows, columns = labels.shape
     grid_rows, grid_columns, channels = grid.shape
@@ -89,7 +90,7 @@ def _overlap_means(labels: np.ndarray, grid: np.ndarray) -> np.ndarray:
     return means
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _touching(labels: np.ndarray, cells: int) -> np.ndarray:
     linked = np.zeros((cells, cells), dtype=np.bool_)
     for row in range(labels.shape[0]):
@@ -101,7 +102,7 @@ def _touching(labels: np.ndarray, cells: int) -> np.ndarray:
     return linked
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _within_two_hops(linked: np.ndarray) -> np.ndarray:
     reached = linked.copy()
     for cell in range(len(linked)):
@@ -112,7 +113,7 @@ def _within_two_hops(linked: np.ndarray) -> np.ndarray:
     return reached
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _upper_pairs(linked: np.ndarray) -> np.ndarray:
     pairs = np.empty((np.count_nonzero(linked), 2), dtype=np.int64)
     count = 0

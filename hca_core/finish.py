@@ -6,9 +6,9 @@ small copy, then apply those functions to every pixel of the photo.
 
 import cv2
 import numpy as np
-from numba import njit
 from pydantic import Field
 
+from hca_core.compiling import kernel
 from hca_core.resizing import resize, shape_with_area
 from hca_core.scaling import from_grey, min_max, sigmoid, to_grey
 from hca_core.settings import Settings
@@ -62,7 +62,7 @@ def _fit_lines(guide: np.ndarray, values: np.ndarray, settings: FinishSettings) 
     return cv2.blur(_regress(moments, settings.smoothness), window)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _products(guide: np.ndarray, values: np.ndarray) -> np.ndarray:
     products = np.empty((values.shape[0], values.shape[1], 13), dtype=np.float32)
     for row in range(values.shape[0]):
@@ -75,7 +75,7 @@ def _products(guide: np.ndarray, values: np.ndarray) -> np.ndarray:
     return products
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _regress(moments: np.ndarray, ridge: float) -> np.ndarray:
     lines = np.empty((moments.shape[0], moments.shape[1], 4), dtype=np.float32)
     for row in range(moments.shape[0]):
@@ -97,14 +97,14 @@ def _regress(moments: np.ndarray, ridge: float) -> np.ndarray:
     return lines
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _between(index: int, size: int, small_size: int) -> tuple[int, int, float]:
     """The two small pixels around a large pixel's centre, and the second one's share."""
     position = min(max((index + 0.5) * small_size / size - 0.5, 0.0), small_size - 1.0)
     return int(position), min(int(position) + 1, small_size - 1), position - int(position)
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _apply_lines(lines: np.ndarray, photo: np.ndarray, tones: np.ndarray) -> np.ndarray:
     # Interpolating row by row needs one byte a pixel, where resizing the lines would need 16.
     rows, columns = photo.shape[:2]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from numba import njit
 
+from hca_core.compiling import kernel
 from hca_core.stage import Arrays, stage
 from hca_core.weighted_f import weighted_f
 
@@ -108,7 +108,7 @@ def _centre(mask: np.ndarray) -> tuple[int, int]:
     return round(row) + 1, round(column) + 1
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _quadrant_histograms(grey: np.ndarray, mask: np.ndarray, top: int, left: int) -> np.ndarray:
     counts = np.zeros((4, 2, 256), dtype=np.int64)
     for row in range(mask.shape[0]):

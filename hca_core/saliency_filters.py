@@ -1,10 +1,10 @@
 """Saliency Filters (Perazzi et al., CVPR 2012): salient colours are rare and compact."""
 
 import numpy as np
-from numba import njit
 from pydantic import Field
 
 from hca_core.cells import cell_centres, cell_means, neighbour_pairs
+from hca_core.compiling import kernel
 from hca_core.scaling import min_max, to_grey
 from hca_core.settings import Settings
 from hca_core.stage import stage
@@ -62,7 +62,7 @@ def _gaussian_weights(squared_distances: np.ndarray, sigma: float) -> np.ndarray
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _to_pixels(
     labels: np.ndarray, lab: np.ndarray, sources: np.ndarray, starts: np.ndarray, spread: float
 ) -> np.ndarray:

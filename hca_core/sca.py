@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from numba import njit
 from pydantic import Field, model_validator
 
 from hca_core.cells import border_cells, cell_means, neighbour_pairs, pair_distances
+from hca_core.compiling import kernel
 from hca_core.resizing import resize
 from hca_core.scaling import from_grey, min_max, to_grey
 from hca_core.settings import Settings
@@ -112,7 +112,7 @@ def _update_rule(
     return lambda state: coherence * state + openness * _spread(state, pairs, impacts)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _spread(state: np.ndarray, pairs: np.ndarray, impacts: np.ndarray) -> np.ndarray:
     received = np.zeros_like(state)
     for pair in range(len(pairs)):

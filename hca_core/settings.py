@@ -31,7 +31,9 @@ class Settings(BaseModel):
             *sections, name = key.split(".")
             table = values
             for section in sections:
-                table = table[section]
+                table = table.setdefault(section, {})
+                if not isinstance(table, dict):
+                    raise SettingsError(f"unknown setting {key!r}; {section} is not a table")
             is_lone_item = isinstance(known.get(key), tuple) and not isinstance(value, list | tuple)
             table[name] = [value] if is_lone_item else value
         try:
@@ -42,8 +44,9 @@ class Settings(BaseModel):
     def _is_table_entry(self, key: str) -> bool:
         parent: Any = self
         for section in key.split(".")[:-1]:
-            parent = getattr(parent, section, None)
-        return isinstance(parent, dict)
+            if isinstance(parent := getattr(parent, section, None), dict):
+                return True
+        return False
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -31,6 +31,7 @@ def in_stacks(function: Callable[..., Tensors], images: list[Arrays], device: st
 
     Only images of one shape share a stack. A short stack is filled up, since kernels are chosen
     by shape and round differently: an image's result must not depend on how many came with it.
+    Only where a GPU runs out of memory are stacks made smaller.
     """
     import torch
 
@@ -39,17 +40,30 @@ def in_stacks(function: Callable[..., Tensors], images: list[Arrays], device: st
     by_shape = defaultdict(list)
     for number, arrays in enumerate(images):
         by_shape[tuple(array.shape for array in arrays.values())].append(number)
-    results: list[Arrays] = [{} for _ in images]
-    for alike in by_shape.values():
-        for start in range(0, len(alike), size):
-            numbers = alike[start : start + size]
-            stack = [images[number] for number in np.resize(numbers, size)]
-            with torch.inference_mode():
-                tensors = {
-                    name: torch.from_numpy(np.stack([each[name] for each in stack])).to(place)
-                    for name in stack[0]
-                }
-                for name, tensor in function(**tensors).items():
-                    for number, array in zip(numbers, tensor.cpu().numpy(), strict=False):
-                        results[number][name] = array
-    return results
+    results: dict[int, Arrays] = {}
+    for waiting in by_shape.values():
+        while waiting:
+            stack = [images[number] for number in np.resize(waiting[:size], size)]
+            try:
+                results |= zip(waiting[:size], _call(function, stack, place), strict=False)
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise
+                size //= 2
+            else:
+                del waiting[:size]
+    return [results[number] for number in range(len(images))]
+
+
+def _call(
+    function: Callable[..., Tensors], stack: list[Arrays], place: "torch.device"
+) -> list[Arrays]:
+    import torch
+
+    with torch.inference_mode():
+        tensors = {
+            name: torch.from_numpy(np.stack([each[name] for each in stack])).to(place)
+            for name in stack[0]
+        }
+        arrays = {name: tensor.cpu().numpy() for name, tensor in function(**tensors).items()}
+    return [{name: array[row] for name, array in arrays.items()} for row in range(len(stack))]

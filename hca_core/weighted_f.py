@@ -2,7 +2,8 @@
 
 import cv2
 import numpy as np
-from numba import njit
+
+from hca_core.compiling import kernel
 
 REACH, SIGMA = 3, 5  # the 7 × 7 Gaussian that spreads errors
 HALF_DISTANCE = 5  # a false alarm this far from the object has half of the extra weight
@@ -42,7 +43,7 @@ def _around_object(array: np.ndarray, mask: np.ndarray, room: int) -> tuple[np.n
     return array[box].copy(), mask[box].copy()
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _excused(grey: np.ndarray, levels: np.ndarray, distance: np.ndarray) -> float:
     total = 0.0
     for row in range(grey.shape[0]):
@@ -62,7 +63,7 @@ def _missed(grey: np.ndarray, mask: np.ndarray, levels: np.ndarray) -> float:
     return float(np.sum(np.minimum(errors, spread) * mask))
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _errors_of_nearest_object(
     grey: np.ndarray, levels: np.ndarray, mask: np.ndarray, near: np.ndarray
 ) -> np.ndarray:

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -7,7 +8,8 @@ import pytest
 
 from hca_flows.prefect_server import NO_PHONING_HOME
 from hca_flows.tether import ONE_THREAD
-from support import free_port, is_listening, make_dataset, program, wait_until
+from servers import http_server
+from support import free_port, is_listening, make_dataset, program, require, wait_until
 
 os.environ.update(ONE_THREAD | NO_PHONING_HOME)
 S3_SECRET = "s3cret-for-the-tests"
@@ -18,7 +20,7 @@ def own_folder(tmp_path, monkeypatch):
     """Each test runs in an empty folder, without the developer's store or Prefect server."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / ".prefect"))
-    for name in "HCA_STORE", "PREFECT_API_URL":
+    for name in "HCA_STORE", "PREFECT_API_URL", "HCA_WEBHOOK", "HCA_PING":
         monkeypatch.delenv(name, raising=False)
 
 
@@ -57,6 +59,32 @@ def store(request, tmp_path):
         return str(tmp_path / "store")
     request.getfixturevalue("s3")
     return f"s3://bucket/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    """The messages that nights have sent, by path: ``/hush`` for the webhook, and ``/ping``."""
+    received = {"/hush": [], "/ping": []}
+
+    def receive(request, body):
+        received[request.path].append(json.loads(body))
+        return 204, {}, b""
+
+    with http_server(receive) as url:
+        monkeypatch.setenv("HCA_WEBHOOK", f"{url}/hush")
+        monkeypatch.setenv("HCA_PING", f"{url}/ping")
+        yield received
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """An empty disk, and a function that gives it a size such as ``64k``."""
+    require(os.geteuid() == 0, "needs root, to mount a small disk")
+    mount, disk = program("mount"), tmp_path / "disk"
+    disk.mkdir()
+    subprocess.run([mount, "-t", "tmpfs", "-o", "size=20m", "tmpfs", disk], check=True)
+    yield disk, lambda size: subprocess.run([mount, "-o", f"remount,size={size}", disk], check=True)
+    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.fixture(scope="module")

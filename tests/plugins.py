@@ -46,6 +46,7 @@ class Contrast(Method):
 def where_it_ran(image, device):
     from distributed import get_worker
 
+    time.sleep(float(os.environ.get("CONTRAST_SECONDS", 0)))
     return np.array(bool(get_worker().state.total_resources.get("GPU")))
 
 
@@ -73,5 +74,43 @@ class Unrounded(Method):
         return shares(image=IMAGE)
 
 
+@stage("faulty")
+def faulty(image):
+    with Path("calls").open("a") as calls:
+        calls.write("faulty\n")
+    return image[..., 7]
+
+
+class Faulty(Method):
+    def graph(self):
+        return faulty(image=IMAGE)
+
+
+class Chatty(Contrast):
+    def graph(self):
+        print("a line that is not JSON")
+        return super().graph()
+
+
+class Buggy(Method):
+    def graph(self):
+        return {}["oops"]
+
+
+class Quitting(Method):
+    def graph(self):
+        raise SystemExit(1)
+
+
 class WithoutDefault(Method):
     needed: int
+
+
+@stage("red")
+def red(image):
+    return image[..., 0]
+
+
+class Red(Method):
+    def graph(self):
+        return red(image=IMAGE)

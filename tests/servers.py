@@ -7,7 +7,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
@@ -88,8 +90,38 @@ def prefect_on_postgresql(host):
             yield f"http://{host}:{port}/api"
 
 
-def ask(api, what, **body):
-    return httpx.post(f"{api}/{what}/filter", json=body, trust_env=False).raise_for_status().json()
+def ask(api, what, login=None, **body):
+    answer = httpx.post(f"{api}/{what}/filter", json=body, auth=login, trust_env=False)
+    return answer.raise_for_status().json()
+
+
+@contextmanager
+def http_server(respond):
+    """Its URL. ``respond(request, body)`` gives (status, headers, body), or None to hang up."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # S3 clients wait for its "100 Continue"
+
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if answer := respond(self, body):
+                status, headers, content = answer
+                self.send_response_only(status)
+                for name, value in {"content-length": len(content), **headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(content)
+            else:
+                self.close_connection = True
+
+        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_CONNECT = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 class Network(ExitStack):

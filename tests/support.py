@@ -1,5 +1,6 @@
 """Small photos with known objects, and ways to run and watch the command."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -65,16 +66,16 @@ def computed(summary):
     return {stage: counts["computed"] for stage, counts in stages.items() if counts["computed"]}
 
 
-def hca(*arguments, status=0, **environment):
+def hca(*arguments, status=0, tracebacks=0, prefix=(), **environment):
     process = subprocess.run(
-        [*HCA, *map(str, arguments)],
+        [*prefix, *HCA, *map(str, arguments)],
         capture_output=True,
         text=True,
         timeout=400,
         env={**os.environ, "PYTHONPATH": TESTS, **environment},
     )
     assert process.returncode == status, process.stderr
-    assert "Traceback" not in process.stderr
+    assert process.stderr.count("Traceback") == tracebacks, process.stderr
     return process
 
 
@@ -109,6 +110,15 @@ def have_ended(processes):
             return True
 
     return all(map(has_ended, processes))
+
+
+def running(family, module):
+    """The processes of ``family`` that run one of our modules, without their guards."""
+    lines = {}
+    for each in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            lines[each] = each.cmdline()
+    return [each for each, line in lines.items() if module in line and "-I" not in line]
 
 
 def free_port():

@@ -56,10 +56,12 @@ class Context:
     out: str | None
     variant: str
     device: str
+    patient: bool = False
+    """Whether to go on with a stage that has raised on image after image."""
 
     @property
     def token(self) -> str:
-        """A file in the output folder, by which a worker knows that it sees the client's."""
+        """A file in the output folder, by which a worker knows that it may write there."""
         return f"{RECEIPTS}/{self.run_id}.token"
 
 
@@ -109,7 +111,9 @@ class Outcome:
     failures: dict[int, Failure] = field(default_factory=dict)
     seconds: Counter[str] = field(default_factory=Counter)
     delivered: bool = True
-    """False if the worker cannot reach the output folder."""
+    """False if the worker cannot reach the output folder, or may not write there yet."""
+    traceback: str = ""
+    """Of the first stage that raised."""
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:

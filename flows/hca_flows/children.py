@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from hca_flows.batch import Batch, Outcome
-from hca_flows.errors import WorkerDiedError, portable
+from hca_flows.errors import WorkerDiedError, classified
 from hca_flows.tether import Tethered
 from hca_flows.worker import run_batch
 
@@ -100,7 +100,7 @@ def _serve(connection: Connection) -> None:
             try:
                 connection.send((function(*arguments), None))
             except Exception as error:
-                connection.send((None, portable(error)))
+                connection.send((None, classified(error)))
 
 
 if __name__ == "__main__":

@@ -1,22 +1,28 @@
 """A Dask scheduler for a run: the user's, one on a job queue, or a local one on loopback."""
 
 import asyncio
+import json
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
 
 from hca_core.hardware import best_precision
 from hca_flows.devices import feeders, has_gpu
 from hca_flows.errors import BrokenOffError, SetupError
+from hca_flows.job_queue import JobQueue
 from hca_flows.options import Options
 from hca_flows.tether import Tethered
+from hca_storage.folders import to_url
 from hca_storage.redaction import describe_error, redact
 
 REMIND_SECONDS = 30
+TLS_HINT = "; give the certificates in Dask's configuration, under distributed.comm.tls"
+
+Workers = dict[str, dict[str, Any]]  # Dask's details of each, by address
 
 
 class Cluster(ExitStack):
@@ -27,6 +33,7 @@ class Cluster(ExitStack):
         self.options = options
         self.expected_workers = 1
         self._local: Tethered | None = None
+        self._queue: JobQueue | None = None
 
     def start_local(self, batches: int, is_accelerated: bool) -> None:
         """Returns at once, so that the workers' imports overlap the Prefect server's start."""
@@ -40,69 +47,63 @@ class Cluster(ExitStack):
 
     @cached_property
     def client(self) -> Any:
+        import hca_flows.prefect_server  # noqa: F401  # isort: skip
         from prefect_dask.client import PrefectDaskClient
 
-        import hca_flows.prefect_server  # noqa: F401
-
-        address = self._address()
+        address, security = self._start()
         try:
-            client = PrefectDaskClient(address, set_as_default=False, timeout=30)
-        except (OSError, ValueError) as error:
+            client = PrefectDaskClient(address, set_as_default=False, timeout=30, security=security)
+        except Exception as error:  # with TLS half configured, Dask raises all kinds
+            hint = TLS_HINT if address.startswith("tls") and not security else ""
             raise SetupError(
-                f"cannot reach the Dask scheduler {redact(address)}: {describe_error(error)}"
+                f"cannot reach the Dask scheduler {redact(address)}: {describe_error(error)}{hint}"
             ) from None
-        self.callback(client.close, timeout=5)
+        self.callback(_close, client)
         return client
 
-    def _address(self) -> str:
+    def _start(self) -> tuple[str, Any]:
+        """The scheduler's address, and its keys unless they are in Dask's own configuration."""
+        from distributed import Security
+
         if self._local:
-            if address := self._local.guard.stdout.readline().decode().strip():  # type: ignore[union-attr]
-                return address
-            raise BrokenOffError(f"the Dask cluster did not start: {self._local.last_words()}")
-        return self.options.scheduler or self._start_on_queue()
+            if not (line := self._local.guard.stdout.readline()):  # type: ignore[union-attr]
+                raise BrokenOffError(f"the Dask cluster did not start: {self._local.last_words()}")
+            address, keys = json.loads(line)
+            return address, Security(**keys)
+        if self.options.scheduler:
+            return self.options.scheduler, None
+        self._queue = JobQueue(self.options.cluster, to_url(self.options.store))
+        cluster = self.enter_context(self._queue.cluster)
+        return cluster.scheduler_address, cluster.security
 
-    def _start_on_queue(self) -> str:
-        settings = self.options.cluster
-        try:
-            import dask_jobqueue
-
-            kind = {"slurm": dask_jobqueue.SLURMCluster, "pbs": dask_jobqueue.PBSCluster}
-            arguments = {"processes": settings.arguments.get("cores"), **settings.arguments}
-            arguments["scheduler_options"] = {
-                "dashboard_address": "127.0.0.1:0",
-                **arguments.get("scheduler_options", {}),
-            }
-            cluster = self.enter_context(kind[str(settings.kind)](**arguments))
-            # Adapting, unlike scaling, replaces jobs that reach their time limit.
-            cluster.adapt(minimum_jobs=settings.jobs, maximum_jobs=settings.jobs)
-        except ImportError:
-            raise SetupError("a job queue needs the jobqueue extra of hca-saliency") from None
-        except Exception as error:
-            raise SetupError(f"cannot start the cluster: {describe_error(error)}") from None
-        return str(cluster.scheduler_address)
-
-    def workers(self, at_least: int = 1) -> dict[str, dict[str, Any]]:
-        """Details by address. Waits for workers, aloud and not for ever."""
+    def workers(self, at_least: int = 1, need_gpu: bool = False) -> Workers:
+        """Waits, aloud and not for ever, until enough of them can work."""
         start = reminded = time.monotonic()
-        while len(workers := self._ask_for_workers()) < at_least:
-            waited = time.monotonic() - start
+        kind = "GPU worker" if need_gpu else "worker"
+        while True:
+            workers = self._ask_for_workers()
+            wanted = [each for each in workers.values() if has_gpu(each) or not need_gpu]
+            if sum(map(can_work, wanted)) >= at_least:
+                return workers
+            waited, paused = time.monotonic() - start, sum(not can_work(w) for w in wanted)
+            cause = f"; {paused} paused for lack of memory" if paused else ""
             if waited > self.options.cluster.wait_seconds:
-                raise BrokenOffError(f"the cluster has had no worker for {waited:.0f} s")
+                raise BrokenOffError(f"the cluster has had no {kind} for {waited:.0f} s{cause}")
             if time.monotonic() - reminded > REMIND_SECONDS:
-                print(f"Waiting for a Dask worker ({waited:.0f} s)", file=sys.stderr)
+                print(f"Waiting for a Dask {kind} ({waited:.0f} s{cause})", file=sys.stderr)
                 reminded = time.monotonic()
             time.sleep(0.1)
-        return workers
 
-    def _ask_for_workers(self) -> dict[str, dict[str, Any]]:
-        client = self.client
-        try:
-            if client.status == "running":
+    def _ask_for_workers(self) -> Workers:
+        client, identity = self.client, None
+        if client.status == "running" and (not self._local or self._local.is_running):
+            with suppress(OSError):
                 identity = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=60)
-                return dict(identity["workers"])
-        except OSError:
-            pass
-        raise BrokenOffError("the connection to the Dask scheduler was lost")
+        if identity is None:
+            raise BrokenOffError("the connection to the Dask scheduler was lost")
+        if self._queue:
+            self._queue.keep_filled(str(each["name"]) for each in identity["workers"].values())
+        return dict(identity["workers"])
 
     def best_precision(self) -> str:
         """Asked of a machine that will run the network."""
@@ -112,9 +113,9 @@ class Cluster(ExitStack):
         chosen = max(workers, key=lambda address: has_gpu(workers[address]))
         return str(self.run_on([chosen], best_precision, self.options.device)[chosen])
 
-    def before_stopping(self, function: Callable[[], None]) -> None:
-        """Call ``function`` on each worker that will end with this run."""
-        if not self.options.scheduler:
+    def run_everywhere(self, function: Callable[[], None]) -> None:
+        """On each worker, as far as that succeeds."""
+        with suppress(OSError):
             self.client.run(_off_the_loop, function, on_error="ignore")
 
     def run_on(self, workers: list[str], function: Callable[..., Any], *arguments: Any) -> Any:
@@ -126,6 +127,18 @@ class Cluster(ExitStack):
                 f"a worker of {', '.join(workers[:4])} lacks this version of hca-saliency or of "
                 f"a plug-in: {describe_error(error)}"
             ) from None
+
+
+def can_work(worker: dict[str, Any]) -> bool:
+    """Dask pauses a worker that is short of memory: it finishes its task, and starts no other."""
+    return worker["status"] == "running" or bool(
+        worker["metrics"].get("task_counts", {}).get("executing")
+    )
+
+
+def _close(client: Any) -> None:
+    with suppress(OSError):  # its scheduler may be gone
+        client.close(timeout=5)
 
 
 async def _off_the_loop(function: Callable[..., Any], *arguments: Any) -> Any:

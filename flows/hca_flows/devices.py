@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from hca_core.hardware import gpu_count, resolve_device
+from hca_core.hardware import gpu_count, gpu_fault, resolve_device
 from hca_flows.errors import SetupError
 
 # A GPU's worker decodes and stores too, so one alone cannot feed many cores.
@@ -16,8 +16,12 @@ def has_gpu(worker: dict[str, Any]) -> bool:
 
 
 def check_device(device: str) -> None:
-    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= gpu_count():
-        raise SetupError(f"--device {device}: this machine has no such GPU")
+    if device.startswith("cuda"):
+        number = int(device.partition(":")[2] or 0)
+        if number >= gpu_count():
+            raise SetupError(f"--device {device}: this machine has no such GPU")
+        if fault := gpu_fault(number):
+            raise SetupError(f"--device {device}: torch cannot use that GPU: {fault}")
     if device == "mps" and sys.platform != "darwin":
         raise SetupError("--device mps needs a Mac")
 
@@ -30,9 +34,10 @@ def feeders(device: str, cores: int) -> list[str]:
 
 
 def _accelerators(device: str) -> list[str]:
-    kind, _, number = resolve_device(device).partition(":")
+    kind, number = resolve_device(device).partition(":")[0], device.partition(":")[2]
     if kind != "cuda":
         return [] if kind == "cpu" else ["0"]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else [str(index) for index in range(gpu_count())]
-    return [gpus[int(number)]] if number else gpus
+    chosen = [int(number)] if number else range(gpu_count())
+    return [gpus[index] for index in chosen if not gpu_fault(index)]

@@ -12,12 +12,19 @@ import numpy as np
 
 from hca_flows.batch import Batch, Context, Failure, Outcome
 from hca_flows.batching import cut_into_batches
-from hca_flows.errors import USAGE_ERRORS, BrokenOffError, WorkerDiedError
+from hca_flows.errors import (
+    BatchError,
+    BrokenOffError,
+    SetupError,
+    StageError,
+    StrandedError,
+    WorkerDiedError,
+    classified,
+)
 from hca_flows.planner import Plan, Planner
 from hca_flows.worker import run_batch
 from hca_storage.errors import DamagedPackError
 from hca_storage.packs import PackWriter
-from hca_storage.redaction import describe_error
 
 ATTEMPTS = 3  # for a batch that raises, and for a lone image whose worker dies
 MOST_REPAIRS = 200  # of damaged packs under one batch
@@ -47,20 +54,31 @@ class Attempt:
     errors: int = 0
     deaths: int = 0
     repairs: int = 0
+    was_turned_away: bool = False
 
 
 class Driver:
     def __init__(
-        self, planner: Planner, context: Context, batch_size: int, executor: Executor, progress: Any
+        self,
+        planner: Planner,
+        context: Context,
+        batch_size: int,
+        executor: Executor,
+        progress: Any,
+        admit_workers: Callable[[], None],
     ) -> None:
         self.planner, self.context, self.batch_size = planner, context, batch_size
         self.executor, self.progress = executor, progress
         self.seconds: Counter[str] = Counter()
+        self.traceback = ""
+        self._admit_workers: Callable[[], None] | None = admit_workers
+        self._suspicion: StageError | None = None
         self._again: deque[Attempt] = deque()
         self._killers: list[Batch] = []
         self._deaths_in_a_row = 0
 
     def run(self, plan: Plan) -> None:
+        """Raises ``StageError``, once no batch is running, if a stage fails image after image."""
         batches = cut_into_batches(
             self.planner, plan, self.context, self.batch_size, self.executor.slots()
         )
@@ -69,6 +87,8 @@ class Driver:
             self._feed(map(Attempt, itertools.chain([first], batches)))
         for batch in self._killers:
             self._store_as_killer(batch)
+        if self._suspicion:
+            raise self._suspicion
 
     def _feed(self, fresh: Iterator[Attempt]) -> None:
         answers: queue.SimpleQueue[tuple[Attempt, Batch, Callable[[], Outcome]]] = (
@@ -77,7 +97,7 @@ class Driver:
         in_flight = 0
         while True:
             slots = self.executor.slots()
-            while in_flight < slots and (attempt := self._next(fresh)):
+            while in_flight < slots and not self._suspicion and (attempt := self._next(fresh)):
                 self._submit(attempt, answers)
                 in_flight += 1
             if not in_flight:
@@ -100,37 +120,51 @@ class Driver:
 
     def _settle(self, attempt: Attempt, part: Batch, result: Callable[[], Outcome]) -> None:
         try:
-            outcome = result()
-            if not outcome.delivered:
-                outcome.failures |= run_batch(part.after(part, outcome)).failures
-        except (*USAGE_ERRORS, BrokenOffError):
-            raise
+            self._accept(attempt, part, result())
         except WorkerDiedError:
             self._after_death(attempt)
+        except StrandedError:
+            self._replan(attempt)
+        except StageError as error:
+            self._suspicion = error
         except DamagedPackError as error:
             if attempt.repairs == MOST_REPAIRS:
                 raise BrokenOffError(f"the store keeps losing data: {error}") from None
             self._replan(replace(attempt, repairs=attempt.repairs + 1))
-        except Exception as error:
+        except (BatchError, OSError) as error:
             if attempt.errors + 1 == ATTEMPTS:
-                raise BrokenOffError(describe_error(error).removeprefix("BatchError: ")) from None
+                raise classified(error) from None
             time.sleep(2**attempt.errors)
             self._replan(replace(attempt, errors=attempt.errors + 1))
-        else:
-            self._deaths_in_a_row = 0
-            self.seconds.update(outcome.seconds)
-            for item, failure in outcome.failures.items():
-                self.planner.fail(item, failure)
-            if part is attempt.batch:
-                self._advance(len(part.items))
-            else:
-                self._again.append(Attempt(attempt.batch.after(part, outcome)))
+
+    def _accept(self, attempt: Attempt, part: Batch, outcome: Outcome) -> None:
+        self._deaths_in_a_row = 0
+        self._note(outcome)
+        rest = attempt.batch.after(part, outcome)
+        if part is not attempt.batch:
+            self._again.append(Attempt(rest))
+            return
+        if not outcome.delivered and any(rest.outputs.values()):
+            if self._admit_workers:
+                self._admit_workers()
+                self._admit_workers = None
+            if not attempt.was_turned_away:  # it may only have come before the folder was ready
+                self._again.append(Attempt(rest, was_turned_away=True))
+                return
+            self._note(run_batch(rest))
+        self._advance(len(part.items))
+
+    def _note(self, outcome: Outcome) -> None:
+        self.seconds.update(outcome.seconds)
+        self.traceback = self.traceback or outcome.traceback
+        for item, failure in outcome.failures.items():
+            self.planner.fail(item, failure)
 
     def _after_death(self, attempt: Attempt) -> None:
         """Halve the batch until the image at fault, if there is one, is alone."""
         self._deaths_in_a_row += 1
         if self._deaths_in_a_row > MOST_DEATHS_IN_A_ROW:
-            raise BrokenOffError("workers keep dying, whatever the image; is memory short?")
+            raise SetupError("workers keep dying, whatever the image; is memory short?")
         items = attempt.batch.items
         if len(items) > 1:
             self._replan(attempt, parts=2)

@@ -25,8 +25,8 @@ def add_exports(job: Job, saliency: Node, kinds: Sequence[str], aspect: str | fl
         "crop": Picture("crops/{}.jpg", crop(_crop_settings(aspect), **both)),
     }
     documents = {
-        "boxes": Documents(["boxes.json"], partial(_boxes_json, found), [found]),
-        "coco": Documents(["coco.json"], partial(_coco_json, regions), [regions]),
+        "boxes": Documents(["boxes.json"], partial(_boxes_json, found), [found], kind="export"),
+        "coco": Documents(["coco.json"], partial(_coco_json, regions), [regions], kind="export"),
     }
     for kind in dict.fromkeys([kinds] if isinstance(kinds, str) else kinds):
         if kind not in EXPORTS:

@@ -14,7 +14,7 @@ from hca_flows.steps import Step
 from hca_flows.summary import Summary
 from hca_storage.datasets import Dataset
 from hca_storage.errors import DamagedPackError
-from hca_storage.redaction import redact
+from hca_storage.redaction import redact, unreadable
 
 
 def tally(summary: Summary, planner: Planner, plan: Plan) -> None:
@@ -23,6 +23,10 @@ def tally(summary: Summary, planner: Planner, plan: Plan) -> None:
     summary.failed = [
         {"file": dataset.file_name(item), "reason": _blame(dataset, item, failure)}
         for item, failure in sorted(planner.failures.items())
+    ]
+    summary.failed += [
+        {"file": redact(url), "reason": unreadable(error)}
+        for url, error in dataset.unlisted.items()
     ]
     for stage, flags in planner.computed.items():
         computed = int((flags & done).sum())

@@ -32,6 +32,7 @@ class Documents:
     needs: Sequence[Node] = ()
     identity: str = ""
     """Whatever shapes them besides the job and the code."""
+    kind: Kind = "report"
 
 
 @dataclass

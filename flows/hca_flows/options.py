@@ -1,13 +1,28 @@
 """How and where a job runs. None of this affects a result, so none of it is in a key."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
 from hca_core.settings import Settings
+from hca_flows.limits import affordable_workers
 from hca_storage.store import default_store
+
+
+def configured_server() -> str | None:
+    """The Prefect server of the flow that called us, or the one in ``PREFECT_API_URL``.
+
+    Prefect's profiles are never obeyed: a login made for other work must not be sent file names.
+    """
+    if "prefect" in sys.modules:  # a small job should not pay for importing it
+        from prefect.context import FlowRunContext, TaskRunContext
+
+        if caller := FlowRunContext.get() or TaskRunContext.get():
+            return str(caller.client.api_url).rstrip("/")
+    return os.environ.get("PREFECT_API_URL", "").rstrip("/") or None
 
 
 class ClusterOptions(Settings):
@@ -25,7 +40,7 @@ class Options(Settings):
     store: str = Field(default_factory=default_store)
     """A folder or an fsspec URL."""
     workers: int | None = Field(default=None, ge=1, le=1024)
-    """Local worker processes; by default one for each core."""
+    """Local worker processes; by default one for each core, as far as the memory allows."""
     scheduler: str | None = None
     """The address of an existing Dask scheduler."""
     cluster: ClusterOptions = ClusterOptions()
@@ -52,6 +67,4 @@ class Options(Settings):
         return bool(self.scheduler or self.cluster.kind)
 
     def local_workers(self) -> int:
-        # An affinity mask, as a job queue sets one, may allow fewer cores than there are.
-        allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-        return self.workers or len(allowed) or os.cpu_count() or 1
+        return self.workers or affordable_workers()

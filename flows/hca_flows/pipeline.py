@@ -5,8 +5,10 @@ import os
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 
+import numpy as np
 from tqdm import tqdm
 
 from hca_core.hardware import resolve_device
@@ -17,11 +19,12 @@ from hca_flows.cluster import Cluster
 from hca_flows.delivery import Delivery
 from hca_flows.devices import check_device
 from hca_flows.driver import Driver, Executor
-from hca_flows.errors import BatchError, BrokenOffError
+from hca_flows.errors import BrokenOffError, StageError, classified
 from hca_flows.explain import explain
 from hca_flows.gathering import gather, tally
 from hca_flows.job import Job
-from hca_flows.options import Options
+from hca_flows.loopback import bypassing_proxies
+from hca_flows.options import Options, configured_server
 from hca_flows.planner import Plan, Planner
 from hca_flows.run_record import recorded
 from hca_flows.steps import pin
@@ -29,12 +32,13 @@ from hca_flows.summary import Summary
 from hca_storage.digests import DigestMemory
 from hca_storage.errors import DamagedPackError
 from hca_storage.folders import single_file
-from hca_storage.redaction import describe_error, unreadable
+from hca_storage.redaction import printable, redact, unreadable
 from hca_storage.runs import new_run_id
 from hca_storage.store import attach_store, choose_once
 
 BATCH_MS_AN_IMAGE = 500  # a job within batch_size times this is not worth starting servers for
 CHILD_MS = 2000  # nor is less than this worth another child process
+TRIAL_IMAGES = 12  # from across the dataset, on which a suspect stage is tried
 MOST_ROUNDS = 1000  # each damaged pack that the client meets costs one
 
 
@@ -43,21 +47,19 @@ def execute(job: Job, options: Options) -> Summary:
     if not options.is_remote:
         check_device(options.device)
     if not options.quiet:
-        print(job.dataset.describe(), file=sys.stderr)
+        print(printable(job.dataset.describe()), file=sys.stderr)
     try:
-        with Cluster(options) as cluster:
+        with bypassing_proxies(), Cluster(options) as cluster:
             return Run(job, options, cluster).finish()
-    except BatchError as error:
-        raise BrokenOffError(str(error)) from None
     except OSError as error:
-        raise BrokenOffError(describe_error(error)) from None
+        raise classified(error) from None
 
 
 class Run:
     def __init__(self, job: Job, options: Options, cluster: Cluster) -> None:
         self.job, self.options, self.cluster = job, options, cluster
         self.started = time.time()
-        self.summary = Summary(images=len(job.dataset))
+        self.summary = Summary(images=len(job.dataset) + len(job.dataset.unlisted))
         self.store = attach_store(options.store, create=not options.dry_run)
         self.memory = DigestMemory(self.store, writable=not options.dry_run)
         nodes = [*job.targets(), *(picture.node for picture in job.pictures)]
@@ -110,7 +112,7 @@ class Run:
         if self.delivery:
             self.delivery.claim_documents()
         if self.options.dry_run:
-            tally(self.summary, self.planner, plan)
+            self._tally(plan)
             for stage, reasons in explain(self.planner, plan).items():
                 self.summary.stages[stage]["reasons"] = reasons
             return self.summary
@@ -133,14 +135,23 @@ class Run:
     def _dispatch(self, plan: Plan) -> None:
         options, busy = self.options, int(plan.busy.sum())
         size, cost = options.batch_size, float(plan.cost_ms.sum())
+        if (
+            plan.is_accelerated
+            and not options.is_remote
+            and resolve_device(options.device) == "cpu"
+        ):
+            self.context = replace(self.context, device="cpu")  # or each worker would find out
         is_small = busy <= size or (plan.network_items <= size and cost <= size * BATCH_MS_AN_IMAGE)
-        if not busy or (is_small and not options.is_remote and not _has_prefect_server()):
-            count = math.ceil(cost / CHILD_MS)
-            if count > 1 and plan.is_accelerated and resolve_device(options.device) != "cpu":
-                count = 1
-            with Children(min(max(count, 1), options.local_workers())) as children:
+        server = configured_server()
+        if not busy or (is_small and not options.is_remote and not server):
+            has_gpu = plan.is_accelerated and self.context.device != "cpu"
+            count = 1 if has_gpu else max(math.ceil(cost / CHILD_MS), 1)
+            with Children(min(count, options.local_workers())) as children:
                 self._work(plan, children)
             return
+        if not options.quiet:
+            place = f"at {redact(server)}" if server else "of its own, on this machine"
+            print(f"The run reports to a Prefect server {place}.", file=sys.stderr)
         if not options.is_remote:
             self.cluster.start_local(math.ceil(cost / CHILD_MS), plan.is_accelerated)
         from hca_flows.flow import run_as_flow
@@ -150,16 +161,20 @@ class Run:
             self.cluster,
             command=self.job.command,
             images=len(self.job.dataset),
-            methods=list(self.job.maps)[:100],
-            store=str(self.store),
+            methods=list(map(printable, self.job.maps))[:100],
+            store=printable(str(self.store)),
             run=self.context.run_id,
         )
 
     def _work(self, first_plan: Plan, executor: Executor) -> Summary:
         plan = first_plan
         for _ in range(MOST_ROUNDS):
-            self._drive(plan, executor)
-            tally(self.summary, self.planner, first_plan)
+            try:
+                self._drive(plan, executor)
+            except StageError as error:
+                self._try_across_dataset(error, executor)
+                self._drive(self.planner.plan(), executor)
+            self._tally(first_plan)
             try:
                 finished = gather(self.summary, self.planner, self.job, self.steps)
                 if self.delivery:
@@ -172,6 +187,29 @@ class Run:
                 self.summary.details = finished
                 return self.summary
         raise BrokenOffError("the store keeps losing data")
+
+    def _try_across_dataset(self, suspicion: StageError, executor: Executor) -> None:
+        """End the run if a stage fails everywhere, and not only on some neighbouring images."""
+        self.context = replace(self.context, patient=True)
+        self.planner.refresh()
+        usable = np.flatnonzero(np.logical_and.reduce(list(self.planner.sound.values())))
+        trial = usable[:: max(1, math.ceil(len(usable) / TRIAL_IMAGES))]
+        self._drive(self.planner.plan(trial), executor)
+        failures = [self.planner.failures.get(item) for item in trial.tolist()]
+        if failures and all(failures):
+            raise StageError(
+                f"stopped early, as a stage fails on every image tried: {failures[0].reason}\n"  # type: ignore[union-attr]
+                f"{suspicion}"
+            )
+
+    def _tally(self, first_plan: Plan) -> None:
+        tally(self.summary, self.planner, first_plan)
+        if self.delivery:
+            self.delivery.tally(self.summary)
+
+    def _admit_workers(self) -> None:
+        if self.delivery:
+            self.delivery.admit_workers(self.context)
 
     def _drive(self, plan: Plan, executor: Executor) -> None:
         if not plan.busy.any():
@@ -186,17 +224,16 @@ class Run:
                 mininterval=0.1 if sys.stderr.isatty() else 5,
             ) as progress,
         ):
-            driver = Driver(self.planner, self.context, self.options.batch_size, executor, progress)
+            driver = Driver(
+                self.planner,
+                self.context,
+                self.options.batch_size,
+                executor,
+                progress,
+                self._admit_workers,
+            )
             driver.run(plan)
+        self.summary.traceback = self.summary.traceback or driver.traceback
         for stage, seconds in driver.seconds.items():
             self.summary.seconds[stage] = round(self.summary.seconds.get(stage, 0) + seconds, 3)
         self.planner.refresh()
-
-
-def _has_prefect_server() -> bool:
-    """Without importing Prefect, which a small job should not pay for."""
-    if "prefect" not in sys.modules:
-        return bool(os.environ.get("PREFECT_API_URL"))
-    from hca_flows.prefect_server import configured_server
-
-    return bool(configured_server())

@@ -79,7 +79,7 @@ class Planner:
 
     def index(self, recipe: str) -> Index:
         if recipe not in self._indexes:
-            self._indexes[recipe] = Index(self.store, recipe, compact=self.writable)
+            self._indexes[recipe] = Index(self.store, recipe, self.writable)
         return self._indexes[recipe]
 
     def refresh(self) -> None:

@@ -2,18 +2,22 @@
 
 import argparse
 import asyncio
+import json
 import os
 from typing import Any
 
 import dask
-from distributed import Nanny, Scheduler
+from distributed import Nanny, Scheduler, Security
 from distributed.utils import get_mp_context
+
+from hca_flows.dask_preloads import CLOSE_HTTP
 
 LOOPBACK: dict[str, Any] = {
     "host": "127.0.0.1",
     "dashboard": False,
     "dashboard_address": "127.0.0.1:0",
 }
+CLIENT_KEYS = "require_encryption", "tls_ca_file", "tls_client_cert", "tls_client_key"
 
 
 async def serve(workers: int, accelerators: list[str], preload: list[str]) -> None:
@@ -33,15 +37,19 @@ async def serve(workers: int, accelerators: list[str], preload: list[str]) -> No
     # Imported once and then forked, torch costs its seconds once, and a dead worker is soon back.
     modules = ["hca_flows.fewer_collections", "distributed", "hca_flows.flow", *preload]
     get_mp_context().set_forkserver_preload(modules)
-    async with Scheduler(port=0, **LOOPBACK) as scheduler:
-        print(scheduler.address, flush=True)
+    # Loopback is open to every user of the machine, so only the holders of this key may connect.
+    security = Security.temporary()
+    private = {**LOOPBACK, "protocol": "tls", "security": security, "preload": [CLOSE_HTTP]}
+    async with Scheduler(port=0, **private) as scheduler:
+        keys = {name: getattr(security, name) for name in CLIENT_KEYS}
+        print(json.dumps([scheduler.address, keys]), flush=True)
         os.dup2(2, 1)  # nobody reads the pipe after that line
         kinds: list[dict[str, Any]] = [{} for _ in range(workers)]
         kinds += [
             {"resources": {"GPU": 1}, "env": {"CUDA_VISIBLE_DEVICES": a}} for a in accelerators
         ]
         nannies = [
-            Nanny(scheduler.address, nthreads=1, memory_limit=0, **LOOPBACK, **kind)
+            Nanny(scheduler.address, nthreads=1, memory_limit=0, **private, **kind)
             for kind in kinds
         ]
         await asyncio.gather(*nannies, scheduler.finished())

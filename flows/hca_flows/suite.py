@@ -17,7 +17,7 @@ from hca_flows.report.page import render_page
 from hca_flows.report.tables import csv_bytes, latex_table
 from hca_flows.summary import HEADLINE, Summary, merge
 from hca_storage.datasets import find_masks
-from hca_storage.folders import Location
+from hca_storage.folders import Location, to_url
 from hca_storage.outputs import publish
 
 Name = Annotated[str, Field(pattern=r"^\w[\w .+-]*$")]  # it becomes a folder's name
@@ -38,17 +38,21 @@ class Suite(Settings):
     common: bool = False
     out: str | None = None
     options: Options
+    path: str
+    """Of the config file."""
 
     @classmethod
     def read(cls, path: Location, **overrides: Any) -> Self:
-        keys = [key for key in cls.model_fields if key != "options"]
+        keys = [key for key in cls.model_fields if key not in ("options", "path")]
         given, unknown = split_config(read_config(path), keys)
         if isinstance(given.get("out"), str):
             given["out"] = beside(path, given["out"])
         given |= overrides
         options = Options().updated({key: given.pop(key) for key in given.keys() - keys})
         try:
-            suite = cls.model_validate({**given, **unknown, "options": options})
+            suite = cls.model_validate(
+                {**given, **unknown, "options": options, "path": to_url(path)}
+            )
         except ValidationError as error:
             raise SettingsError(f"{path}: {describe_invalid(error)}") from None
         suite.graphs()

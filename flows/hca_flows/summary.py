@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hca_flows.job import Finished
+from hca_storage.redaction import printable
 
 HEADLINE = {
     "max_f": "max F",
@@ -31,20 +32,28 @@ class Summary:
     """How many of each method's maps were resized to their masks."""
     written: int = 0
     """Pictures written to the output folder."""
+    replaced: int = 0
+    """Files of an earlier run that were written again."""
+    deleted: list[str] = field(default_factory=list)
+    """Files of an earlier run that are gone."""
+    outdated: list[str] = field(default_factory=list)
+    """Files of an earlier run that were left, although they no longer fit the photos or maps."""
     seconds: dict[str, float] = field(default_factory=dict)
     """The workers' time by stage, and the run's ``total`` by the clock."""
     run: str | None = None
     """The id of the run's record; None in a dry run."""
+    traceback: str = field(default="", repr=False)
+    """Of the first stage that raised."""
     details: Finished | None = field(default=None, repr=False)
 
     def as_json(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "details"}
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
 
     def headline(self) -> list[dict[str, Any]]:
         """A row of the main metrics for each method, under the names that papers use."""
         return [
             {
-                "method": method,
+                "method": printable(method),
                 **{title: round(metrics[name], 4) for name, title in HEADLINE.items()},
             }
             for method, metrics in self.metrics.items()
@@ -58,6 +67,10 @@ def merge(summaries: dict[str, Summary]) -> Summary:
         merged.images += summary.images
         merged.scored += summary.scored
         merged.written += summary.written
+        merged.replaced += summary.replaced
+        merged.deleted += [f"{name}/{file}" for file in summary.deleted]
+        merged.outdated += [f"{name}/{file}" for file in summary.outdated]
+        merged.traceback = merged.traceback or summary.traceback
         merged.run = summary.run
         merged.failed += [{**each, "file": f"{name}/{each['file']}"} for each in summary.failed]
         merged.metrics |= {f"{name}/{method}": each for method, each in summary.metrics.items()}

@@ -25,6 +25,13 @@ KEEP_FREED_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
 }
+LONGEST_TMPDIR = 48  # a socket's path may have 107 bytes, and multiprocessing puts one in TMPDIR
+
+
+def _short_temporary_folder() -> str:
+    folders = tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"
+    short = (each for each in folders if len(os.fsencode(each)) <= LONGEST_TMPDIR)
+    return next((each for each in short if os.access(each, os.W_OK)), folders[0])
 
 
 class Tethered:
@@ -37,7 +44,7 @@ class Tethered:
         environment: Callable[[Path], Mapping[str, str]] = lambda scratch: {},
         **popen: Any,
     ) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="hca-"))
+        self.scratch = Path(tempfile.mkdtemp(prefix="hca-", dir=_short_temporary_folder()))
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         command = [sys.executable, "-P", "-m", module, *arguments]
         variables = {
@@ -61,8 +68,18 @@ class Tethered:
         self._log.seek(0)
         return self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
 
+    @property
+    def is_running(self) -> bool:
+        return self.guard.poll() is None
+
     def stop(self) -> None:
-        self.guard.communicate()
+        if self.guard.stdin:
+            self.guard.stdin.close()
+        if self.guard.wait() < 0:  # the guard itself was killed, so its work falls to us
+            _kill_session(self.guard.pid)
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        if self.guard.stdout:
+            self.guard.stdout.close()
         self._log.close()
 
     def __enter__(self) -> "Tethered":
@@ -70,6 +87,15 @@ class Tethered:
 
     def __exit__(self, *details: object) -> None:
         self.stop()
+
+
+def _kill_session(session: int) -> None:
+    import psutil
+
+    for pid in psutil.pids():
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == session:
+                os.kill(pid, signal.SIGKILL)
 
 
 def _guard(scratch: str, command: list[str]) -> None:

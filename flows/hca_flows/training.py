@@ -9,7 +9,7 @@ import numpy as np
 from hca_core.fitting import Example, FitSettings, fit_head
 from hca_core.stage import Arrays
 from hca_flows.children import Child
-from hca_flows.errors import BatchError, BrokenOffError, WorkerDiedError
+from hca_flows.errors import BrokenOffError, WorkerDiedError
 from hca_flows.fingerprint import fingerprint
 from hca_storage.digests import as_digests, digest
 from hca_storage.errors import DamagedPackError
@@ -30,15 +30,14 @@ def trained_head(
         [views, settings.model_dump(), fingerprint(fit_head.__module__), SHUFFLED_PHOTOS]
     )
     recipe, subject = f"fit-{digest(identity)[:20]}", digest(subjects.tobytes())
-    for _, head in Index(store, recipe).read(as_digests([subject])):
+    for _, head in Index(store, recipe, writable=True).read(as_digests([subject])):
         return head, False
     child = Child()  # on one thread, so that the result is the same on any number of cores
     with child.process:
         try:
             head = child.call(_train, store, views, subjects, settings)()
-        except (BatchError, WorkerDiedError) as error:
-            cause = str(error) or "its process died"
-            raise BrokenOffError(f"training failed: {cause}") from None
+        except WorkerDiedError:
+            raise BrokenOffError("the training process died; is memory short?") from None
     writer = PackWriter(store, recipe)
     writer.add(subject, head)
     writer.commit()
@@ -46,7 +45,7 @@ def trained_head(
 
 
 def _train(store: Folder, views: Views, subjects: np.ndarray, settings: FitSettings) -> Arrays:
-    indexes = [(Index(store, features), Index(store, grey)) for features, grey in views]
+    indexes = [[Index(store, recipe, writable=True) for recipe in view] for view in views]
     random = np.random.default_rng(settings.seed)
 
     def examples() -> Iterator[Example]:

@@ -2,18 +2,21 @@
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
 from cachetools import LRUCache
 
 from hca_core.stage import Source
 from hca_core.weights import WeightsError
 from hca_flows.batch import Batch, Failure, Item, Key, Outcome
+from hca_flows.errors import StageError, traceback_of
 from hca_flows.steps import DECODERS, Step
 from hca_storage.digests import digest
 from hca_storage.errors import BadFileError
-from hca_storage.folders import Folder, is_remote, read_bytes
+from hca_storage.folders import Folder, is_outage, is_remote, read_bytes
 from hca_storage.packs import Pack, Result
 from hca_storage.redaction import describe_error, unreadable
 from hca_storage.sampling import contents
@@ -23,6 +26,7 @@ DOWNLOADED_BYTES = 128 << 20
 LARGE_BYTES = 2 << 20  # larger values, such as a whole photo, are made again rather than kept
 AHEAD_BYTES = 32 << 20  # of inputs fetched before they are asked for
 ATTEMPTS = 3
+FAILURES_IN_A_ROW = 8  # from the start of a batch: the stage may be at fault, and not the images
 
 
 class ItemError(Exception):
@@ -36,6 +40,14 @@ def _size(value: Result) -> int:
     return sum(map(_size, value.values())) if isinstance(value, dict) else value.nbytes
 
 
+def _check_results(results: list[Result]) -> None:
+    for result in results:
+        for array in result.values() if isinstance(result, dict) else [result]:
+            if not isinstance(array, np.ndarray | np.generic) or array.dtype.kind not in "biuf":
+                kind = getattr(array, "dtype", type(array).__name__)
+                raise TypeError(f"a stage must return numpy arrays of numbers, not {kind}")
+
+
 class Values:
     def __init__(self, batch: Batch, outcome: Outcome) -> None:
         self.batch, self.outcome = batch, outcome
@@ -44,6 +56,8 @@ class Values:
         self._held: dict[Key, Result] | None = None
         self._errors: dict[Key, ItemError] = {}
         self._packs: dict[str, Pack] = {}
+        self._failures: Counter[Step] = Counter()
+        self._working: set[Step] = set()
 
     def get(self, given: Step | Source, item: Item) -> Result:
         key = item.key(given) if isinstance(given, Step) else (given.kind, item.digests[given.role])
@@ -65,14 +79,21 @@ class Values:
         if key in self._errors:
             raise self._errors[key]
         inputs = self._inputs(step, item)
-        for attempt in range(ATTEMPTS):
+        # A stage that has never worked and has failed before is not worth waiting for.
+        for attempt in range(ATTEMPTS if step in self._working or not self._failures[step] else 1):
             try:
                 return self._call(step, {key: inputs})[key]
             except (WeightsError, ImportError):
                 raise
             except Exception as error:  # it may pass, as when another program holds the memory
                 reason = f"{step.name} failed: {describe_error(error)}"
+                traceback = traceback_of(error)
                 time.sleep(0.1 * attempt)
+        self.outcome.traceback = self.outcome.traceback or traceback
+        self._failures[step] += 1
+        is_suspect = step not in self._working and self._failures[step] >= FAILURES_IN_A_ROW
+        if is_suspect and not self.batch.context.patient:
+            raise StageError(traceback)
         raise self._errors.setdefault(key, ItemError(Failure(step.roles[-1], reason)))
 
     def compute_together(self, step: Step, items: list[Item]) -> dict[Key, Result]:
@@ -82,7 +103,7 @@ class Values:
             with suppress(ItemError):
                 inputs[item.key(step)] = self._inputs(step, item)
         try:
-            return self._call(step, inputs)
+            return self._call(step, inputs) if inputs else {}
         except Exception:
             return {}
 
@@ -106,6 +127,8 @@ class Values:
     def _call(self, step: Step, inputs: dict[Key, list[Result]]) -> dict[Key, Result]:
         with self.outcome.timing(step.name):
             results = step.node.compute(list(inputs.values()), self.batch.context.device)
+        _check_results(results)
+        self._working.add(step)
         pairs = zip(inputs, results, strict=True)
         return {key: self._remembered(key, result) for key, result in pairs}
 
@@ -120,7 +143,9 @@ class Values:
                 if digest(content) == item.digests[source.role]:
                     return DECODERS[source.kind](content)
             reason = "the file changed during the run"
-        except (FileNotFoundError, PermissionError, MemoryError) as error:
+        except (OSError, MemoryError) as error:
+            if is_outage(item.urls[source.role], error):
+                raise
             reason = unreadable(error)
         except BadFileError as error:
             reason, recurs = str(error), True
@@ -145,7 +170,8 @@ class Values:
         """Read ahead for the following items, since a pack is cheaper to read in one go."""
         with self.outcome.timing("store"):
             if name not in self._packs:
-                self._packs[name] = Pack(Folder(self.batch.context.store), step.recipe, name)
+                store = Folder(self.batch.context.store)
+                self._packs[name] = Pack(store, step.recipe, name, repair=True)
             pack, wanted = self._packs[name], item.key(step)[1]
             keys = (other.key(step) for other in self._following(item))
             sizes = {

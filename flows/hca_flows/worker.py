@@ -86,14 +86,20 @@ class BatchWork:
             for item in items:
                 wanted[item.number].append(output)
         files: dict[str, tuple[Receipt, bytes]] = {}
+        owners: dict[str, int] = {}
+        refused: dict[str, OSError] = {}
         for item in self.batch.items:
             with self.values.holding_large():  # all of an item's pictures from one decoding
-                files.update(self._pictures(item, wanted[item.number]))
+                for name, file in self._pictures(item, wanted[item.number]):
+                    files[name], owners[name] = file, item.number
             waiting = sum(len(content) for _, content in files.values())
             if waiting > WAITING_BYTES or item is self.batch.items[-1]:
                 with self.outcome.timing("pictures"):
-                    deliver(out, files)
+                    deliver(out, files, refused)
                 files = {}
+        for name, error in refused.items():
+            failure = Failure("", f"cannot write {name}: {error.strerror}")
+            self.outcome.failures.setdefault(owners[name], failure)
 
     def _pictures(
         self, item: Item, outputs: list[Output]

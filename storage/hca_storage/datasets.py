@@ -24,6 +24,8 @@ class Dataset:
     """Each item's file by role. The first role's files give the items their names."""
     missing: dict[int, str] = field(default_factory=dict)
     """Items that lack a file which they need, and which one."""
+    unlisted: dict[str, OSError] = field(default_factory=dict)
+    """Sub-folders that cannot be listed. Each is reported as one failure."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -65,13 +67,14 @@ class Dataset:
                 self.missing.setdefault(item, f"no {required_as} in {redact(candidates[0].folder)}")
 
     def attach_masks(self, location: Location) -> None:
-        self.attach("mask", _masks_in(location)[0])
+        self.attach("mask", _masks_in(location, self.unlisted)[0])
 
     def select(self, items: Sequence[int]) -> "Dataset":
         return Dataset(
             [self.names[item] for item in items],
             {role: [files[item] for item in items] for role, files in self.files.items()},
             {new: self.missing[old] for new, old in enumerate(items) if old in self.missing},
+            self.unlisted,
         )
 
     def with_masks(self) -> "Dataset":
@@ -86,9 +89,10 @@ class Dataset:
 
 def find_photos(inputs: Sequence[Location], masks: Location | None = None) -> Dataset:
     """The photos in files, folders and datasets' roots, with ``masks`` or those found there."""
-    given_masks = _masks_in(masks)[0] if masks else []
+    unlisted: dict[str, OSError] = {}
+    given_masks = _masks_in(masks, unlisted)[0] if masks else []
     places = [locate(location) for location in inputs]
-    listings = [list_pictures(place) for place in places if isinstance(place, Folder)]
+    listings = [list_pictures(place, unlisted) for place in places if isinstance(place, Folder)]
     listings += _by_folder([place for place in places if isinstance(place, File)])
     excluded = {_identity(mask) for mask in given_masks}
     found: dict[str, tuple[File, File | None]] = {}
@@ -103,7 +107,7 @@ def find_photos(inputs: Sequence[Location], masks: Location | None = None) -> Da
     if not found:
         raise InputError(redact(f"no photos in {', '.join(map(str, inputs))}"))
     photos = [photo for photo, _ in found.values()]
-    dataset = Dataset(map_names(photos), {"image": list(photos)})
+    dataset = Dataset(map_names(photos), {"image": list(photos)}, unlisted=unlisted)
     if masks:
         dataset.attach("mask", given_masks)
     elif any(mask for _, mask in found.values()):
@@ -113,8 +117,9 @@ def find_photos(inputs: Sequence[Location], masks: Location | None = None) -> Da
 
 def find_masks(location: Location) -> Dataset:
     """A folder of masks as a dataset, with the photos too if they are there."""
-    masks, photos = _masks_in(location)
-    dataset = Dataset(map_names(masks), {"mask": list(masks)})
+    unlisted: dict[str, OSError] = {}
+    masks, photos = _masks_in(location, unlisted)
+    dataset = Dataset(map_names(masks), {"mask": list(masks)}, unlisted=unlisted)
     if any(photos):
         rebased = iter(_rebase(list(filter(None, photos))))
         dataset.files["image"] = [photo and next(rebased) for photo in photos]
@@ -122,7 +127,8 @@ def find_masks(location: Location) -> Dataset:
 
 
 def find_maps(location: Location) -> list[File]:
-    return _pictures_in(location, "maps")
+    """A sub-folder that cannot be listed shows as the maps that are then missing."""
+    return _pictures_in(location, "maps", {})
 
 
 def maps_as_dataset(folders: dict[str, list[File]]) -> Dataset:
@@ -147,17 +153,19 @@ def _without_method_suffix(maps: list[File]) -> list[str]:
     return [name.removesuffix(suffix) for name in names]
 
 
-def _masks_in(location: Location) -> tuple[list[File], list[File | None]]:
-    files = _pictures_in(location, "masks")
+def _masks_in(
+    location: Location, unlisted: dict[str, OSError]
+) -> tuple[list[File], list[File | None]]:
+    files = _pictures_in(location, "masks", unlisted)
     _, mask_of, all_masks = separate(files)
     masks = sorted(all_masks) or files
     photo_of = {mask: photo for photo, mask in mask_of.items()}
     return _rebase(masks) if all_masks else masks, [photo_of.get(mask) for mask in masks]
 
 
-def _pictures_in(location: Location, kind: str) -> list[File]:
+def _pictures_in(location: Location, kind: str, unlisted: dict[str, OSError]) -> list[File]:
     place = locate(location)
-    files = [place] if isinstance(place, File) else list_pictures(place, own_maps=True)
+    files = [place] if isinstance(place, File) else list_pictures(place, unlisted, own_maps=True)
     if not files:
         raise InputError(redact(f"no {kind} in {location}"))
     return files

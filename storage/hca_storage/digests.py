@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hca_storage.concurrency import each_at
-from hca_storage.folders import File, Folder, is_remote, read_bytes
+from hca_storage.folders import File, Folder, is_outage, is_remote, read_bytes
 from hca_storage.records import read_table, write_table
 
 DIGEST = "S32"  # 128 bits of SHA-256, in hexadecimal; empty where there is no file
@@ -71,9 +71,12 @@ class DigestMemory:
         errors: dict[int, OSError] = {}
 
         def read(index: int) -> None:
+            url = files[index].url  # type: ignore[union-attr]
             try:
-                found[index] = digest_file(files[index].url)  # type: ignore[union-attr]
-            except (FileNotFoundError, PermissionError) as error:
+                found[index] = digest_file(url)
+            except OSError as error:
+                if is_outage(url, error):
+                    raise
                 errors[index] = error
 
         list(each_at(max(folders, key=is_remote, default=""), read, unknown))

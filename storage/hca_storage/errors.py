@@ -10,4 +10,4 @@ class BadFileError(ValueError):
 
 
 class DamagedPackError(Exception):
-    """A pack has vanished or fails its checksum. It has been withdrawn."""
+    """A pack has vanished or fails its checksum. The next run computes its results again."""

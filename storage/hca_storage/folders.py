@@ -1,7 +1,9 @@
 """Files and folders, local or at any fsspec URL."""
 
 import contextlib
+import errno
 import os
+import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -14,6 +16,7 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 
 from hca_storage.errors import InputError
+from hca_storage.permissions import make_folders, share
 from hca_storage.redaction import describe_error, redact
 
 Location = str | os.PathLike[str]
@@ -43,6 +46,17 @@ def to_url(location: Location) -> str:
     """A form that means the same to every process: an absolute path, or the URL."""
     text = os.fspath(location).removeprefix("file://")
     return text.rstrip("/") if is_remote(text) else os.path.abspath(Path(text).expanduser())  # noqa: PTH100
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_outage(url: str, error: BaseException) -> bool:
+    """Whether a failure to read ``url`` lies with the machine or server, and not with that file."""
+    if is_remote(url):
+        return not isinstance(error, FileNotFoundError | PermissionError | MemoryError)
+    return getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOTCONN)
 
 
 @contextlib.contextmanager
@@ -84,7 +98,10 @@ def single_file(url: str) -> File | None:
 def locked(path: Path, if_busy: Exception) -> contextlib.AbstractContextManager[object]:
     """Take a lock that ends with its process."""
     try:
-        return filelock.FileLock(path).acquire(timeout=0)
+        make_folders(path.parent)
+        lock = filelock.FileLock(path).acquire(timeout=0)
+        share(path)
+        return lock
     except filelock.Timeout:
         raise if_busy from None
     except OSError as error:
@@ -110,7 +127,7 @@ class Folder:
                 filesystem.pipe_file(path, content)
             return
         target = Path(self.url, name)
-        target.parent.mkdir(parents=True, exist_ok=True)
+        make_folders(target.parent)
         partial = Path(self.url, staging or target.parent, f".{uuid.uuid4().hex}.partial")
         try:
             with partial.open("wb") as file:
@@ -124,7 +141,11 @@ class Folder:
 
     def exists(self, name: str) -> bool:
         with connected(f"{self.url}/{name}") as (filesystem, path):
-            return bool(filesystem.exists(path))
+            try:
+                filesystem.info(path)  # exists() takes any error for a missing file
+            except (FileNotFoundError, NotADirectoryError):
+                return False
+        return True
 
     def delete(self, name: str, *, recursive: bool = False) -> None:
         with (
@@ -152,10 +173,17 @@ class Folder:
                 for name, details in filesystem.find(path, detail=True).items()
             }
 
-    def walk(self, skip: Callable[[str], bool] = lambda name: False) -> Iterator[File]:
-        """Every file, through links, except files and folders whose own name is skipped."""
+    def walk(
+        self,
+        skip: Callable[[str], bool] = lambda name: False,
+        unlisted: dict[str, OSError] | None = None,
+    ) -> Iterator[File]:
+        """Every file, through links, except files and folders whose own name is skipped.
+
+        Sub-folders that cannot be listed go into ``unlisted`` by their URL or, without it, raise.
+        """
         if not is_remote(self.url):
-            yield from self._walk_local("", skip, {os.path.realpath(self.url)})
+            yield from self._walk_local("", skip, unlisted, {os.path.realpath(self.url)})
             return
         with connected(self.url) as (filesystem, path):
             for found, details in filesystem.find(path, detail=True).items():
@@ -164,20 +192,33 @@ class Folder:
                     yield File(self.url, name, _remote_version(details))
 
     def _walk_local(
-        self, below: str, skip: Callable[[str], bool], above: set[str]
+        self,
+        below: str,
+        skip: Callable[[str], bool],
+        unlisted: dict[str, OSError] | None,
+        above: set[str],
     ) -> Iterator[File]:
-        with os.scandir(f"{self.url}/{below}") as entries:
-            for entry in entries:
-                if skip(entry.name):
-                    continue
-                if entry.is_symlink() and not Path(entry).exists():
-                    yield File(self.url, below + entry.name, "")  # reading it names the cause
-                elif entry.is_file():
-                    yield File(self.url, below + entry.name, _local_version(entry.stat()))
-                elif entry.is_dir():
-                    real = os.path.realpath(entry)
-                    if not any(f"{path}/".startswith(f"{real}/") for path in above):
-                        yield from self._walk_local(f"{below}{entry.name}/", skip, above | {real})
+        try:
+            with os.scandir(f"{self.url}/{below}") as listing:
+                entries = [entry for entry in listing if not skip(entry.name)]
+        except OSError as error:
+            if not below or unlisted is None or is_outage(self.url, error):
+                raise
+            unlisted[f"{self.url}/{below}"] = error
+            return
+        for entry in entries:
+            try:
+                status = entry.stat()
+            except OSError:  # such as a broken or looping link; reading it names the cause
+                yield File(self.url, below + entry.name, "")
+                continue
+            if stat.S_ISREG(status.st_mode):
+                yield File(self.url, below + entry.name, _local_version(status))
+            elif stat.S_ISDIR(status.st_mode):
+                real = os.path.realpath(entry)
+                if not any(f"{path}/".startswith(f"{real}/") for path in above):
+                    inner = f"{below}{entry.name}/"
+                    yield from self._walk_local(inner, skip, unlisted, above | {real})
 
 
 def _local_version(status: os.stat_result) -> str:

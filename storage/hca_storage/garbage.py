@@ -1,8 +1,8 @@
 """Freeing space, safely beside running jobs."""
 
-import itertools
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,12 @@ import numpy as np
 
 from hca_storage.concurrency import each_at
 from hca_storage.errors import DamagedPackError, InputError
-from hca_storage.folders import Folder
+from hca_storage.folders import Folder, is_disk_full
 from hca_storage.history import baseline_runs
+from hca_storage.index import Index
 from hca_storage.packs import Pack, PackWriter, delete_pack
-from hca_storage.runs import leased_runs, read_runs
-from hca_storage.upkeep import Inventory, Shelf
+from hca_storage.runs import DAMAGED, leased_runs, read_all_runs
+from hca_storage.upkeep import Inventory
 
 UNCOMMITTED_SECONDS = 3600  # a younger pack without a manifest may be a worker's, half written
 MOSTLY_DEAD = 0.5
@@ -61,13 +62,29 @@ def collect_garbage(
     busy = {
         step["recipe"] for run in inventory.runs if run["id"] in running for step in run["steps"]
     }
-    freed = _sweep_uncommitted(inventory, dry_run)
-    tolerated = 0 if is_full else MOSTLY_DEAD
-    for recipe in inventory.shelves.keys() - busy:
-        freed += _sweep(inventory.shelves[recipe], live[recipe], tolerated, dry_run)
     if not dry_run:
         _forget(store, forgotten)
-    return {"forgotten_runs": forgotten, "freed_bytes": int(freed), "dry_run": dry_run}
+    freed = _sweep_uncommitted(inventory, dry_run)
+    tolerated = 0 if is_full else MOSTLY_DEAD
+    survivors = []
+    for recipe in inventory.shelves.keys() - busy:
+        shelf = inventory.shelves[recipe]
+        numbers = shelf.index.pack_numbers
+        is_doomed = np.bincount(numbers, ~live[recipe]) > tolerated * np.bincount(numbers)
+        freed += shelf.row_bytes[~live[recipe] & is_doomed[numbers]].sum()
+        if is_doomed.any() and not dry_run:
+            survivors += _delete_dead_packs(shelf.index, live[recipe], is_doomed)
+    # Rewriting needs room, so it comes after all that only deletes.
+    for recipe, pack, subjects in survivors:
+        with suppress(DamagedPackError):
+            _rewrite(Pack(store, recipe, pack, repair=True), subjects)
+    damaged = {run["id"] for run in inventory.runs if run["state"] == DAMAGED}
+    return {
+        "forgotten_runs": forgotten,
+        "damaged_runs": sorted(damaged.difference(forgotten)),
+        "freed_bytes": int(freed),
+        "dry_run": dry_run,
+    }
 
 
 def _sweep_uncommitted(inventory: Inventory, dry_run: bool) -> float:
@@ -81,29 +98,45 @@ def _sweep_uncommitted(inventory: Inventory, dry_run: bool) -> float:
     return freed
 
 
-def _sweep(shelf: Shelf, live: np.ndarray, tolerated: float, dry_run: bool) -> float:
-    """Delete or rewrite each pack in which more than a ``tolerated`` share is dead."""
-    index = shelf.index
-    dead_share = np.bincount(index.pack_numbers, ~live) / np.bincount(index.pack_numbers)
-    doomed = dead_share > tolerated
-    moving = live & doomed[index.pack_numbers]
-    if doomed.any() and not dry_run:
-        writer = PackWriter(index.store, index.recipe)
-        for number in np.unique(index.pack_numbers[moving]):
-            subjects = index.subjects[moving & (index.pack_numbers == number)].astype(str).tolist()
-            try:
-                pack = Pack(index.store, index.recipe, index.packs[number])
-                for subject, result in pack.read(pack.entries.keys() & subjects):
-                    writer.add(subject, result)
-                for subject in pack.failed.keys() & subjects:
-                    writer.add_failure(subject, pack.failed[subject])
-            except DamagedPackError:
-                continue
+def _delete_dead_packs(
+    index: Index, live: np.ndarray, is_doomed: np.ndarray
+) -> list[tuple[str, str, np.ndarray]]:
+    """Delete the doomed packs with nothing live in them, and list what is live in the others."""
+    index.store.delete(f"indexes/{index.recipe}.npz")
+    dead, survivors = [], []
+    for number in np.flatnonzero(is_doomed):
+        subjects = index.subjects[live & (index.pack_numbers == number)]
+        if len(subjects):
+            survivors.append((index.recipe, index.packs[number], subjects))
+        else:
+            dead.append(index.packs[number])
+    list(each_at(index.store.url, partial(delete_pack, index.store, index.recipe), dead))
+    return survivors
+
+
+def _rewrite(pack: Pack, kept: np.ndarray) -> None:
+    """Replace a pack by one that has only these results."""
+    subjects = kept.astype(str).tolist()
+    results = list(pack.read(pack.entries.keys() & subjects))
+
+    def write() -> None:
+        writer = PackWriter(pack.store, pack.recipe)
+        for subject, result in results:
+            writer.add(subject, result)
+        for subject in pack.failed.keys() & subjects:
+            writer.add_failure(subject, pack.failed[subject])
         writer.commit()
-        packs = itertools.compress(index.packs, doomed)
-        list(each_at(index.store.url, partial(delete_pack, index.store, index.recipe), packs))
-        index.store.delete(f"indexes/{index.recipe}.npz")
-    return float(shelf.row_bytes[~live & doomed[index.pack_numbers]].sum())
+
+    try:
+        write()
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        # The old pack's own space is all that there is, so the results wait in memory.
+        delete_pack(pack.store, pack.recipe, pack.name)
+        write()
+    else:
+        delete_pack(pack.store, pack.recipe, pack.name)
 
 
 def _forget(store: Folder, run_ids: list[str]) -> None:
@@ -111,6 +144,9 @@ def _forget(store: Folder, run_ids: list[str]) -> None:
     for run_id in run_ids:
         store.delete(f"runs/{run_id}.json")
         store.delete(f"leases/{run_id}.json")
-    if not leased_runs(store):  # a starting run may have found its table and not yet its record
-        for name in set(tables) - {f"{run['inputs']}.npz" for run in read_runs(store)}:
+    if leased_runs(store):  # a starting run may have found its table and not yet its record
+        return
+    runs = list(read_all_runs(store))
+    if all(run["state"] != DAMAGED for run in runs):
+        for name in set(tables) - {f"{run['inputs']}.npz" for run in runs}:
             store.delete(f"inputs/{name}")

@@ -8,8 +8,12 @@ from hca_storage.concurrency import each_at
 from hca_storage.digests import digest
 from hca_storage.errors import InputError
 from hca_storage.folders import Folder, is_remote, locked
-from hca_storage.records import read_record, write_record
+from hca_storage.records import parse_record, write_record
 from hca_storage.runs import Record, lease, leased_runs, new_run_id
+
+
+class NightRunningError(InputError):
+    """Another night of the same name holds the history."""
 
 
 class History:
@@ -21,7 +25,7 @@ class History:
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Keep nights from overlapping, whoever starts them."""
-        busy = InputError(f"another night of {self.name} is running")
+        busy = NightRunningError(f"another night of {self.name} is running")
         if is_remote(self.store.url):  # no locks there: each takes a lease, then looks for others
             prefix = f"night-{digest(self.name)}-"
             with lease(self.store, own := prefix + new_run_id()):
@@ -37,12 +41,14 @@ class History:
         names = [f"nights/{name}" for name in self.store.names(f"{self.below}/nights")]
         return list(each_at(self.store.url, self._read, names))
 
-    def add_night(self, summary: Record, series: dict[str, Record]) -> None:
-        self._write("latest.json", series)
+    def put_night(self, summary: Record) -> None:
         self._write(f"nights/{summary['id']}.json", summary)
 
+    def set_latest(self, series: dict[str, Record]) -> None:
+        self._write("latest.json", series)
+
     def latest(self) -> dict[str, Record]:
-        """The newest night's per-image scores, by series."""
+        """The newest finished night's per-image scores, by series."""
         return self._read("latest.json")
 
     def baseline(self) -> dict[str, Record]:
@@ -55,11 +61,14 @@ class History:
         write_record(self.store, f"{self.below}/{name}", content)
 
     def _read(self, name: str) -> Record:
-        content = read_record(self.store, f"{self.below}/{name}")
+        try:
+            content = parse_record(self.store.read(f"{self.below}/{name}"))
+        except FileNotFoundError:
+            return {}
         # Starting afresh from a damaged baseline would pass a regression in silence.
-        if content is None and self.store.exists(f"{self.below}/{name}"):
+        if content is None:
             raise InputError(f"{self.store}/{self.below}/{name} is damaged; restore or delete it")
-        return content or {}
+        return content
 
 
 def baseline_runs(store: Folder) -> set[str]:

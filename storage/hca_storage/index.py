@@ -1,11 +1,13 @@
 """Which pack holds each subject of a recipe: a compacted table, plus the manifests it lacks."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from hca_storage.concurrency import each_at
 from hca_storage.digests import DIGEST, positions
+from hca_storage.errors import DamagedPackError
 from hca_storage.folders import Folder
 from hca_storage.packs import Pack, Result, StoredFailure, manifest_name
 from hca_storage.records import read_records, read_table, write_table
@@ -18,14 +20,17 @@ Positions = dict[str, list[int]]  # where each subject is among those asked for
 
 
 class Index:
-    def __init__(self, store: Folder, recipe: str, compact: bool = False) -> None:
-        self.store, self.recipe = store, recipe
+    """Only a ``writable`` index changes the store: it saves itself, and invalidates packs."""
+
+    def __init__(self, store: Folder, recipe: str, writable: bool = False) -> None:
+        self.store, self.recipe, self.writable = store, recipe, writable
+        self._damaged: set[str] = set()
         table = read_table(store, f"indexes/{recipe}.npz") or {}
         self.packs: list[str] = table["packs"].astype(str).tolist() if table else []
         self.subjects = table.get("subjects", np.empty(0, dtype=DIGEST))
         self.pack_numbers = table.get("pack_numbers", np.empty(0, dtype=np.int32))
         self.failed = table.get("failed", np.empty(0, dtype=bool))
-        if self.refresh() >= COMPACT_AT and compact:
+        if self.refresh() >= COMPACT_AT and writable:
             write_table(
                 store,
                 f"indexes/{recipe}.npz",
@@ -39,7 +44,7 @@ class Index:
         """Follow the manifests that have come and gone, and return how many did."""
         listed = {
             name.removesuffix(".json") for name in self.store.names(f"manifests/{self.recipe}")
-        }
+        } - self._damaged
         changes = len(listed.symmetric_difference(self.packs))
         if not changes:
             return 0
@@ -76,7 +81,8 @@ class Index:
 
         def fetch(request: tuple[str, Positions]) -> list[tuple[int, Result]]:
             pack, asking = request
-            results = Pack(self.store, self.recipe, pack).read(asking)
+            with self._opened(pack) as opened:
+                results = list(opened.read(asking))
             return [(place, result) for subject, result in results for place in asking[subject]]
 
         requests = self._by_pack(subjects, failed=False)
@@ -85,9 +91,18 @@ class Index:
 
     def failures(self, subjects: np.ndarray) -> Iterator[tuple[int, StoredFailure]]:
         for pack, asking in self._by_pack(subjects, failed=True):
-            failed = Pack(self.store, self.recipe, pack).failed
+            with self._opened(pack) as opened:
+                failed = opened.failed
             for subject, places in asking.items():
                 yield from ((position, failed[subject]) for position in places)
+
+    @contextmanager
+    def _opened(self, pack: str) -> Iterator[Pack]:
+        try:
+            yield Pack(self.store, self.recipe, pack, repair=self.writable)
+        except DamagedPackError:
+            self._damaged.add(pack)
+            raise
 
     def _by_pack(self, subjects: np.ndarray, failed: bool) -> Iterator[tuple[str, Positions]]:
         numbers, is_failure = self.find(subjects)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hca_storage.errors import InputError
 from hca_storage.folders import File, Folder, Location, read_bytes, single_file, to_url
 from hca_storage.opening import is_image
-from hca_storage.receipts import RECEIPTS, read_receipts
+from hca_storage.receipts import OUTDATED, RECEIPTS, read_receipts
 from hca_storage.redaction import redact
 from hca_storage.store import MARKER
 
@@ -33,12 +33,15 @@ def locate(location: Location) -> File | Folder:
         raise InputError(redact(f"{location}: {cause}")) from None
 
 
-def list_pictures(folder: Folder, own_maps: bool = False) -> list[File]:
-    """In name order, without stores and what runs wrote; ``own_maps`` keeps the runs' maps."""
+def list_pictures(
+    folder: Folder, unlisted: dict[str, OSError], own_maps: bool = False
+) -> list[File]:
+    """In name order, without stores and what runs wrote; ``own_maps`` keeps their current maps.
+
+    Sub-folders that cannot be listed are added to ``unlisted``.
+    """
     try:
-        files = list(
-            folder.walk(lambda name: name != RECEIPTS and (name[0] == "." or name in JUNK))
-        )
+        files = list(folder.walk(_is_hidden, unlisted))
     except OSError as error:
         raise InputError(redact(f"cannot list {folder}: {error}")) from None
     closed = tuple(file.name.rpartition(MARKER)[0] for file in files if MARKER in file.name)
@@ -51,10 +54,14 @@ def list_pictures(folder: Folder, own_maps: bool = False) -> list[File]:
     )
 
 
+def _is_hidden(name: str) -> bool:
+    return name != RECEIPTS and (name[0] == "." or name in JUNK)
+
+
 def _written_by_runs(folder: Folder, files: list[File], own_maps: bool) -> Iterator[str]:
     for below in {file.name.partition(RECEIPTS)[0] for file in files if RECEIPTS in file.name}:
         for name, receipts in read_receipts(Folder(f"{folder.url}/{below}"))[0].items():
-            if not (own_maps and receipts[-1].kind == "map"):
+            if not (own_maps and any(r.kind == "map" and r.key != OUTDATED for r in receipts)):
                 yield below + name
 
 

@@ -1,5 +1,6 @@
 """Names for maps, such that no two photos share one on any file system."""
 
+import re
 from collections import Counter, defaultdict
 
 from hca_storage.folders import File
@@ -21,6 +22,10 @@ def map_names(photos: list[File]) -> list[str]:
         for index in rivals:
             photo = photos[index]
             names[index] += photo.name[len(split_extension(photo.name)[0]) :]
+    folders = {fold(name[: slash.start()]) for name in names for slash in re.finditer("/", name)}
+    for index, photo in enumerate(photos):
+        while fold(f"{names[index]}.png") in folders:
+            names[index] += photo.name[len(split_extension(photo.name)[0]) :] or "~"
     while clashes := _collisions(names):
         for rivals in clashes:
             for number, index in enumerate(rivals[1:], start=2):

@@ -1,7 +1,8 @@
 """An output folder: what in it is ours, what is current, and what a run may replace."""
 
+import errno
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -11,13 +12,25 @@ from hca_storage.errors import InputError
 from hca_storage.folders import File, Folder, Location, is_remote, locked, single_file
 from hca_storage.listing import split_extension
 from hca_storage.matching import fold
-from hca_storage.receipts import RECEIPTS, Receipt, deliver, read_receipts, write_receipts
+from hca_storage.receipts import (
+    NAME_FAULTS,
+    OUTDATED,
+    RECEIPTS,
+    Receipt,
+    deliver,
+    read_receipts,
+    write_receipts,
+)
+from hca_storage.redaction import unreadable
 
 COMPACT_AT = 8
 
 
 class OutputFolder:
-    """Call ``claim`` for all that a run will write, then ``check``; ``prepare`` alone writes."""
+    """Call ``claim`` for all that a run will write, then ``check``. Neither changes anything.
+
+    Without ``clean``, a file goes only to make way for a new one of the same name.
+    """
 
     def __init__(self, folder: Folder, memory: DigestMemory, clean: bool) -> None:
         self.folder, self.clean = folder, clean
@@ -31,22 +44,34 @@ class OutputFolder:
         files = [self._find(name) for name in names]
         self._ours: dict[str, Receipt] = {}
         self._edited: set[str] = set()
-        for name, file, content in zip(names, files, memory.digests(files)[0], strict=True):
-            fitting = [each for each in receipts.pop(name) if each.digest == content.decode()]
+        digests, errors = memory.digests(files)
+        for number, error in errors.items():  # unread, it would pass for edited from now on
+            raise InputError(f"{folder}/{names[number]} {unreadable(error)}")
+        self._manifest_changed = False
+        for name, file, content in zip(names, files, digests, strict=True):
+            listed = receipts.pop(name)
+            fitting = [each for each in listed if each.digest == content.decode()]
             if fitting:
-                self._ours[name] = fitting[0]
+                self._ours[name] = min(fitting, key=lambda each: each.key == OUTDATED)
             elif file:
                 self._edited.add(name)
-        self._outdated = len(self._ours) + len(self._edited) < len(names)
+            self._manifest_changed |= len(listed) > 1 or not file
         self._claimed: set[str] = set()
-        self._stale: set[str] = set()
+        self.replaced: set[str] = set()
+        """Files that the run will write again."""
+        self.deleted: set[str] = set()
+        """Files that it will delete, as ``clean`` asks."""
+        self.outdated: set[str] = set()
+        """Files that it will leave, although they no longer fit the maps."""
 
     def _find(self, name: str) -> File | None:
         if self._remote is not None:
             return self._remote.get(name)
         try:
             file = single_file(f"{self.folder.url}/{name}")
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, *NAME_FAULTS):
+                raise
             return None
         return file and File(self.folder.url, name, file.version)
 
@@ -67,8 +92,14 @@ class OutputFolder:
             )
         else:
             return True
-        self._stale.add(name)
+        self.replaced.add(name)
         return True
+
+    def keep(self, name: str, variant: str) -> None:
+        """Reserve the name of a file that cannot be made now, as its photo cannot be read."""
+        self._claimed.add(fold(name))
+        if name in self._ours and self._ours[name].variant != variant:
+            (self.deleted if self.clean else self.outdated).add(name)
 
     def holds(self, name: str, key: str) -> bool:
         return bool(key) and name in self._ours and self._ours[name].key == key
@@ -78,37 +109,61 @@ class OutputFolder:
             return name in self._remote
         return os.path.lexists(f"{self.folder.url}/{name}")
 
-    def check(self, variant: str) -> None:
-        """Refuse to leave files of other settings beside a run's maps."""
+    def check(self, variant: str, writes_maps: bool) -> None:
+        """Decide on the files that the run does not write. Those of other settings are refused."""
         for name, receipt in self._ours.items():
-            if fold(name) in self._claimed:
+            is_published = receipt.kind == "report" and not receipt.key
+            # A job without maps has none that the maps and exports here would have to fit.
+            if (
+                fold(name) in self._claimed
+                or is_published
+                or not (variant or receipt.kind == "report")
+            ):
                 continue
-            its_map = split_extension(name.partition("/")[2])[0] + ".png"
-            if receipt.kind == "report":
-                if receipt.key:  # of an earlier job, so it no longer describes this folder
-                    self._stale.add(name)
-            elif not variant:  # a job without maps has none to mix with these
-                continue
-            elif self.clean or its_map in self._stale:
-                self._stale.add(name)
-            elif receipt.variant != variant:
+            if self.clean:
+                self.deleted.add(name)
+            elif receipt.kind != "report" and receipt.variant != variant:
+                remedy = "add its --export, " if receipt.kind == "export" else ""
                 raise InputError(
                     f"{self.folder} holds files of other settings, such as {name}, that this run "
-                    "would not replace; pass --clean to delete them, or choose another --out"
+                    f"would not replace; {remedy}pass --clean to delete them, or choose "
+                    "another --out"
                 )
+            elif receipt.key == OUTDATED or self._falls_behind(name, receipt, writes_maps):
+                self.outdated.add(name)
+
+    def _falls_behind(self, name: str, receipt: Receipt, writes_maps: bool) -> bool:
+        if receipt.kind == "map":
+            return False
+        if receipt.kind == "export" and "/" in name:
+            return split_extension(name.partition("/")[2])[0] + ".png" in self.replaced
+        # The rest describe the whole dataset.
+        return writes_maps or (receipt.kind == "report" and bool(self.replaced))
 
     def prepare(self) -> None:
-        """Delete what is stale first, so that not even an interrupted run leaves a mixture."""
-        self._discard(self._stale)
-        if self._outdated or len(self._parts) > COMPACT_AT + len(self._ours) // 10_000:
+        """Mark what is about to be outdated, so that even an interrupted run leaves that known."""
+        self.discard(self.deleted | (self.replaced if self.clean else set()))
+        for name in (self.replaced | self.outdated) & self._ours.keys():
+            if self._ours[name].key not in ("", OUTDATED):
+                self._ours[name] = self._ours[name]._replace(key=OUTDATED)
+                self._manifest_changed = True
+        if self._manifest_changed or len(self._parts) > COMPACT_AT + len(self._ours) // 10_000:
             edited = dict.fromkeys(self._edited, Receipt("map", "", "", "edited"))
             write_receipts(self.folder, self._ours | edited)
             list(each_at(self.folder.url, self.folder.delete, self._parts))
 
-    def _discard(self, names: set[str]) -> None:
+    def of_other_settings(self, variant: str) -> set[str]:
+        """The files to be replaced that must not stand beside the run's first map."""
+        present = self.replaced & self._ours.keys() if variant else ()
+        return {name for name in present if self._ours[name].variant != variant}
+
+    def has(self, name: str) -> bool:
+        return name in self._ours
+
+    def discard(self, names: Collection[str]) -> None:
         present = [name for name in names if self._ours.pop(name, None) or name in self._edited]
-        self._edited -= names
-        self._outdated |= bool(present)
+        self._edited.difference_update(names)
+        self._manifest_changed |= bool(present)
         list(each_at(self.folder.url, self.folder.delete, present))
 
     def locked(self) -> AbstractContextManager[object]:

@@ -4,27 +4,25 @@ The manifest is written last and is the commit, so writers need no locks. zarr r
 as zeros, so every read is checked against the manifest. docs/store.md gives the format.
 """
 
-import errno
 import math
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hca_storage.errors import DamagedPackError
-from hca_storage.folders import Folder, connected, is_remote
-from hca_storage.records import read_record, write_record
+from hca_storage.folders import Folder, connected, is_disk_full, is_remote
+from hca_storage.records import parse_record, write_record
 
 Result = np.ndarray | dict[str, np.ndarray]
 
 PACK_BYTES = 64 << 20  # a fuller pack is committed early, which bounds a worker's memory
 CHUNK_BYTES = 512 << 10
 ZARR_FILES = "c.0", "zarr.json"
-# These say nothing of the pack. s3fs gives EBUSY when S3 asks it to slow down.
-PASSING_FAULTS = errno.EBUSY, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM
 
 
 class StoredFailure(NamedTuple):
@@ -46,8 +44,6 @@ class PackWriter:
 
     def add(self, subject: str, result: Result) -> None:
         arrays = result if isinstance(result, dict) else {"": result}
-        if any(array.dtype.kind not in "biuf" for array in arrays.values()):
-            raise TypeError(f"{self.recipe}: a stage must return arrays of numbers")
         raw = b"".join(array.tobytes() for array in arrays.values())
         self._entries[subject] = {
             "offset": len(self._content),
@@ -66,11 +62,16 @@ class PackWriter:
         if not self._entries and not self._failed:
             return
         pack = uuid.uuid4().hex
-        if self._content:
-            for name, content in _as_zarr(self._content).items():
+        try:
+            for name, content in _as_zarr(self._content).items() if self._content else ():
                 self.store.write(f"packs/{self.recipe}/{pack}/{name}", content)
-        manifest = {"entries": self._entries, "failed": self._failed}
-        write_record(self.store, manifest_name(self.recipe, pack), manifest)
+            manifest = {"entries": self._entries, "failed": self._failed}
+            write_record(self.store, manifest_name(self.recipe, pack), manifest)
+        except OSError as error:
+            if is_disk_full(error):  # gc would spare the half-written pack for an hour
+                with suppress(OSError):
+                    delete_pack(self.store, self.recipe, pack)
+            raise
         self.committed |= dict.fromkeys(self._entries, pack)
         self._content, self._entries, self._failed = bytearray(), {}, {}
 
@@ -97,13 +98,13 @@ def manifest_name(recipe: str, pack: str) -> str:
     return f"manifests/{recipe}/{pack}.json"
 
 
-def withdraw(store: Folder, recipe: str, pack: str) -> None:
+def invalidate(store: Folder, recipe: str, pack: str) -> None:
     """Make a pack cease to exist. ``gc`` frees its space."""
     store.delete(manifest_name(recipe, pack))
 
 
 def delete_pack(store: Folder, recipe: str, pack: str) -> None:
-    withdraw(store, recipe, pack)
+    invalidate(store, recipe, pack)
     if is_remote(store.url):  # by name, since a listing costs several more requests
         for name in ZARR_FILES:
             store.delete(f"packs/{recipe}/{pack}/{name}")
@@ -112,13 +113,20 @@ def delete_pack(store: Folder, recipe: str, pack: str) -> None:
 
 
 class Pack:
-    """A committed pack. One that proves damaged is withdrawn, and raises ``DamagedPackError``."""
+    """A committed pack. With ``repair``, one that proves damaged is invalidated.
 
-    def __init__(self, store: Folder, recipe: str, name: str) -> None:
-        self.store, self.recipe, self.name = store, recipe, name
-        manifest = read_record(store, manifest_name(recipe, name))
+    Proof is a missing file, or bytes that arrived whole and fail their checksum. A store that
+    cannot be read raises ``OSError``, and nothing is changed.
+    """
+
+    def __init__(self, store: Folder, recipe: str, name: str, *, repair: bool = False) -> None:
+        self.store, self.recipe, self.name, self.repair = store, recipe, name, repair
+        try:
+            manifest = parse_record(store.read(manifest_name(recipe, name)))
+        except FileNotFoundError:
+            raise DamagedPackError(f"pack {recipe}/{name}: its manifest is missing") from None
         if manifest is None:
-            raise self._damaged("its manifest is missing or damaged")
+            raise self._damaged("its manifest fails its checksum")
         self.entries: dict[str, Any] = manifest["entries"]
         self.failed = {
             subject: StoredFailure(*pair) for subject, pair in manifest["failed"].items()
@@ -135,36 +143,56 @@ class Pack:
             runs[-1].append(subject)
             end = self.entries[subject]["offset"] + self.entries[subject]["size"]
         for run in runs:
-            start, last = self.entries[run[0]]["offset"], self.entries[run[-1]]
-            content = self._fetch(start, last["offset"] + last["size"])
-            for subject in run:
-                entry = self.entries[subject]
-                raw = content[entry["offset"] - start :][: entry["size"]]
-                if zlib.crc32(raw.data) != entry["crc32"] or len(raw) != entry["size"]:
-                    raise self._damaged("a result fails its checksum")
-                yield subject, _unpack(raw, entry["arrays"])
+            try:
+                results = self._decode(run)
+            except Exception:  # zarr raises the same kinds of error for damage and for an outage
+                results = self._decode_from_memory(run)
+            yield from results.items()
+
+    def _decode(self, run: list[str]) -> dict[str, Result]:
+        start, last = self.entries[run[0]]["offset"], self.entries[run[-1]]
+        content, results = self._fetch(start, last["offset"] + last["size"]), {}
+        for subject in run:
+            entry = self.entries[subject]
+            raw = content[entry["offset"] - start :][: entry["size"]]
+            if zlib.crc32(raw.data) != entry["crc32"] or len(raw) != entry["size"]:
+                raise ValueError("a result fails its checksum")
+            results[subject] = _unpack(raw, entry["arrays"])
+        return results
 
     def _fetch(self, start: int, end: int) -> np.ndarray:
         import zarr
 
         if start == end:
             return np.empty(0, dtype=np.uint8)
-        url = f"{self.store.url}/packs/{self.recipe}/{self.name}"
+        if self._array is None:
+            url = f"{self.store.url}/packs/{self.recipe}/{self.name}"
+            with connected(url) as (filesystem, path):
+                place = filesystem.get_mapper(path) if is_remote(url) else url
+            self._array = zarr.open_array(place, mode="r", zarr_format=3)
+        return np.ascontiguousarray(self._array[start:end], dtype=np.uint8)
+
+    def _decode_from_memory(self, run: list[str]) -> dict[str, Result]:
+        """Download first and decode second, so that an error shows which of the two failed."""
+        import zarr
+        from zarr.core.buffer.cpu import Buffer
+
+        below = f"packs/{self.recipe}/{self.name}"
         try:
-            if self._array is None:
-                with connected(url) as (filesystem, path):
-                    place = filesystem.get_mapper(path) if is_remote(url) else url
-                self._array = zarr.open_array(place, mode="r", zarr_format=3)
-            return np.ascontiguousarray(self._array[start:end], dtype=np.uint8)
-        except (ConnectionError, TimeoutError, PermissionError, MemoryError):
+            files: Any = {n: Buffer.from_bytes(self.store.read(f"{below}/{n}")) for n in ZARR_FILES}
+        except FileNotFoundError:
+            raise self._damaged("a file of it is missing") from None
+        try:
+            self._array = zarr.open_array(zarr.storage.MemoryStore(files), mode="r", zarr_format=3)
+            return self._decode(run)
+        except MemoryError:
             raise
-        except Exception as error:  # damage surfaces as any error of a parser or codec
-            if getattr(error, "errno", None) in PASSING_FAULTS:
-                raise
-            raise self._damaged(f"it cannot be decoded ({type(error).__name__})") from error
+        except Exception as error:
+            raise self._damaged("it fails its checksum, or cannot be decoded") from error
 
     def _damaged(self, cause: str) -> DamagedPackError:
-        withdraw(self.store, self.recipe, self.name)
+        if self.repair:
+            invalidate(self.store, self.recipe, self.name)
         return DamagedPackError(f"pack {self.recipe}/{self.name}: {cause}")
 
 

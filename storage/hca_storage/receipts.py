@@ -3,6 +3,7 @@
 A receipt is written before its file, so however a run ends, each file of ours is on the list.
 """
 
+import errno
 import sys
 import uuid
 from collections.abc import Mapping
@@ -15,6 +16,15 @@ from hca_storage.records import read_records, write_record
 
 RECEIPTS = ".hca-outputs"
 RECEIPTS_A_FILE = 50_000
+OUTDATED = "outdated"  # as a key: still our file, but its photo or settings have since changed
+NAME_FAULTS = (
+    errno.ENAMETOOLONG,
+    errno.EEXIST,
+    errno.ENOTDIR,
+    errno.EISDIR,
+    errno.EILSEQ,
+    errno.ELOOP,
+)
 
 Kind = Literal["map", "export", "report"]
 
@@ -28,13 +38,22 @@ class Receipt(NamedTuple):
     digest: str = ""
 
 
-def deliver(folder: Folder, files: Mapping[str, tuple[Receipt, bytes]]) -> None:
-    """Write files, receipts first."""
+def deliver(
+    folder: Folder,
+    files: Mapping[str, tuple[Receipt, bytes]],
+    refused: dict[str, OSError] | None = None,
+) -> None:
+    """Write files, receipts first. Names that the disk refuses go into ``refused``, or raise."""
     signed = {name: receipt._replace(digest=digest(raw)) for name, (receipt, raw) in files.items()}
     write_receipts(folder, signed)
 
     def write(name: str) -> None:
-        folder.write(name, files[name][1], sync=False, staging=RECEIPTS)
+        try:
+            folder.write(name, files[name][1], sync=False, staging=RECEIPTS)
+        except OSError as error:
+            if refused is None or error.errno not in NAME_FAULTS:
+                raise
+            refused[name] = error
 
     list(each_at(folder.url, write, files))
 

@@ -23,9 +23,13 @@ def write_record(folder: Folder, name: str, content: Any) -> None:
 def read_record(folder: Folder, name: str) -> Any | None:
     """None if the file is missing or damaged."""
     try:
-        raw = folder.read(name)
+        return parse_record(folder.read(name))
     except FileNotFoundError:
         return None
+
+
+def parse_record(raw: bytes) -> Any | None:
+    """None if it is damaged."""
     text = raw[len(HEAD % 0) : -1]
     return json.loads(text) if raw == HEAD % zlib.crc32(text) + text + b"}" else None
 
@@ -43,9 +47,13 @@ def write_table(folder: Folder, name: str, **columns: Any) -> None:
 def read_table(folder: Folder, name: str) -> dict[str, np.ndarray] | None:
     """None if the file is missing or damaged."""
     try:
-        raw = folder.read(name)
+        return parse_table(folder.read(name))
     except FileNotFoundError:
         return None
+
+
+def parse_table(raw: bytes) -> dict[str, np.ndarray] | None:
+    """None if it is damaged."""
     # The zip's own checksums do not cover its directory, so ours follows it.
     if raw[-8:] != b"%08x" % zlib.crc32(raw[:-8]) or not raw[:-8]:
         return None

@@ -1,6 +1,7 @@
 """Run records, and the leases that keep ``gc`` away from a running job."""
 
 import json
+import re
 import threading
 import time
 import uuid
@@ -12,11 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from hca_storage.digests import digest, subjects
+from hca_storage.concurrency import each_at
+from hca_storage.digests import digest
 from hca_storage.folders import Folder
-from hca_storage.records import read_record, read_records, read_table, write_record, write_table
+from hca_storage.records import parse_record, read_record, read_table, write_record, write_table
 
 LEASE_SECONDS = 600
+DAMAGED = "damaged"
+RECORD_NAME = re.compile(r"\d{8}-\d{6}-[\w-]+\.json")
 
 Record = dict[str, Any]
 
@@ -26,14 +30,33 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}"
 
 
+def start_of(run_id: str) -> datetime:
+    return datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+
+
 def write_run(store: Folder, record: Record) -> None:
     write_record(store, f"runs/{record['id']}.json", record)
 
 
 def read_runs(store: Folder) -> Iterator[Record]:
-    """Newest first."""
-    names = [f"runs/{name}" for name in reversed(store.names("runs"))]
-    return filter(None, read_records(store, names))
+    """The runs whose records are whole, newest first."""
+    return (record for record in read_all_runs(store) if record["state"] != DAMAGED)
+
+
+def read_all_runs(store: Folder) -> Iterator[Record]:
+    """Newest first. Of a damaged record, only what its name says is known."""
+
+    def read(run_id: str) -> Record | None:
+        try:
+            record = parse_record(store.read(f"runs/{run_id}.json"))
+        except FileNotFoundError:  # forgotten since the listing
+            return None
+        unknown = {"command": "?", "images": 0, "inputs": "", "steps": []}
+        started = start_of(run_id).timestamp()
+        return record or {"id": run_id, "state": DAMAGED, "started": started, **unknown}
+
+    ids = [name[:-5] for name in reversed(store.names("runs")) if RECORD_NAME.fullmatch(name)]
+    return filter(None, each_at(store.url, read, ids))
 
 
 def write_inputs(store: Folder, names: list[str], digests: dict[str, np.ndarray]) -> str:
@@ -54,13 +77,6 @@ def read_inputs(store: Folder, record: Record) -> tuple[list[str], dict[str, np.
         return [], {}
     labels = json.loads(zlib.decompress(table["labels"].tobytes()))
     return labels["names"], dict(zip(labels["roles"], table["digests"], strict=True))
-
-
-def keys_of(store: Folder, record: Record) -> Iterator[tuple[str, np.ndarray]]:
-    """Each recipe of a run, with the subjects that the run has under it."""
-    _, digests = read_inputs(store, record)
-    for step in record["steps"] if digests else ():
-        yield step["recipe"], subjects([digests[role] for role in step["roles"]])
 
 
 @contextmanager
@@ -87,10 +103,11 @@ def lease(store: Folder, run_id: str) -> Iterator[None]:
 
 
 def leased_runs(store: Folder) -> set[str]:
-    leases = {name: read_record(store, f"leases/{name}") for name in store.names("leases")}
-    now = time.time()
-    return {
-        name.removesuffix(".json")
-        for name, held in leases.items()
-        if held and held["expires"] > now
-    }
+    def expiry(name: str) -> float:
+        if held := read_record(store, f"leases/{name}"):
+            return float(held["expires"])
+        _, written = store.sizes_and_times("leases").get(name, (0, 0))  # damaged, or just ended
+        return written + LEASE_SECONDS
+
+    names = store.names("leases")
+    return {name.removesuffix(".json") for name in names if expiry(name) > time.time()}

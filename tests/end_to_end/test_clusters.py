@@ -1,5 +1,6 @@
 """Clusters made of real schedulers, workers and servers."""
 
+import itertools
 import json
 import os
 import re
@@ -9,17 +10,18 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 import s3fs
-from distributed import Client
+from distributed import Client, Security
 
 import hca_core
 from hca_flows import run
 from servers import Network, ask, background, kill_group, prefect_on_postgresql, python
+from strangers import assert_all_ask_for_credentials
 from support import (
     free_port,
     hca,
-    hca_json,
     is_listening,
     load,
     make_dataset,
@@ -153,6 +155,67 @@ def test_networks_go_to_gpu_workers(dataset, api):
     assert [load(path).min() for path in Path("out").glob("*.png")] == [255] * 4
 
 
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_the_last_gpu_worker_leaves(api, device):
+    make_dataset("data", 8)
+    Path("run.toml").write_text(f"device = '{device}'\ncluster.wait_seconds = 3\nbatch_size = 1")
+    with (
+        loopback_cluster([]) as address,
+        background(
+            *worker(address, "127.0.0.1", "--resources", "GPU=1"), CONTRAST_SECONDS="1"
+        ) as gpu,
+    ):
+        wait_for_workers(address, 2)
+        arguments = "--method", "plugins:Placement", "--scheduler", address, "--config", "run.toml"
+        process = start_hca("run", "data", "--out", "out", *arguments, PREFECT_API_URL=api)
+        wait_until(lambda: maps_in("out"))
+        kill_group(gpu)
+        errors = process.communicate(timeout=90)[1]
+    if device == "auto":
+        assert (process.returncode, len(maps_in("out"))) == (0, 8), errors
+        assert "No GPU worker is left" in errors
+    else:
+        assert process.returncode == 4
+        assert "has had no GPU worker" in errors
+
+
+def test_a_worker_that_pauses_for_memory_is_not_waited_for_ever(api):
+    make_dataset("data", 8)
+    Path("run.toml").write_text("cluster.wait_seconds = 2\nbatch_size = 1")
+    with loopback_cluster(["--memory-limit", "4GB"], CONTRAST_SECONDS="0.5") as address:
+        arguments = "--method", "plugins:Contrast", "--scheduler", address, "--config", "run.toml"
+        process = start_hca("run", "data", "--out", "out", *arguments, PREFECT_API_URL=api)
+        wait_until(lambda: maps_in("out"))
+        with Client(address, set_as_default=False) as client:
+            client.run(
+                lambda dask_worker: setattr(dask_worker.memory_manager, "memory_limit", 1000)
+            )
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 4
+    assert "1 paused for lack of memory" in errors
+
+
+def test_a_users_cluster_with_tls(dataset, api):
+    keys = Security.temporary()
+    Path("cert").write_text(keys.tls_ca_file)
+    Path("key").write_text(keys.tls_client_key)
+    tls = {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": "cert"}
+    for role, part in itertools.product(["CLIENT", "SCHEDULER", "WORKER"], ["cert", "key"]):
+        tls[f"DASK_DISTRIBUTED__COMM__TLS__{role}__{part.upper()}"] = part
+    address = f"tls://127.0.0.1:{(port := free_port())}"
+    arguments = "run", dataset, "--out", "out", "--method", "sf", "--scheduler", address
+    with (
+        background(*scheduler("127.0.0.1", port), "--protocol", "tls", **tls),
+        background(*worker(address, "127.0.0.1"), **tls),
+    ):
+        assert "distributed.comm.tls" in hca(*arguments, status=2, PREFECT_API_URL=api).stderr
+        assert (
+            f"reports to a Prefect server at {api}"
+            in hca(*arguments, PREFECT_API_URL=api, **tls).stderr
+        )
+    assert len(maps_in("out")) == 4
+
+
 def test_a_worker_with_other_code_is_named(dataset, api):
     shutil.copytree(Path(hca_core.__file__).parent, "other/hca_core")
     with Path("other/hca_core/superpixels.py").open("a") as file:
@@ -225,25 +288,42 @@ def slurm(tmp_path):
 
 ON_SLURM = (
     "[cluster]\nkind = 'slurm'\nwait_seconds = 90\n"
-    "[cluster.arguments]\ncores = 1\nmemory = '4GB'\ninterface = 'lo'\n"
-    "worker_extra_args = ['--dashboard-address', '127.0.0.1:0']\n"
+    "[cluster.arguments]\ncores = 2\nmemory = '4GB'\ninterface = 'lo'\n"
 )
 
 
-def test_slurm(dataset, api, slurm):
-    Path("slurm.toml").write_text(ON_SLURM)
-    local = run(dataset, "expected", method="sf", store="local")
-    arguments = "run", dataset, "--out", "out", "--method", "sf", "--config", "slurm.toml"
-    assert hca_json(*arguments, PREFECT_API_URL=api, **slurm)["metrics"] == local.metrics
+def test_a_slurm_job_of_two_cores_is_private_and_is_replaced_when_it_ends(api, slurm):
+    Path("slurm.toml").write_text(f"{ON_SLURM}scheduler_options = {{ port = {free_port()} }}\n")
+    run(make_dataset("data", 16), "expected", method="plugins:Contrast", store="local")
+    arguments = "--method", "plugins:Contrast", "--config", "slurm.toml", "--batch-size", 1
+    process = start_hca(
+        "run",
+        "data",
+        "--out",
+        "out",
+        *arguments,
+        PREFECT_API_URL=api,
+        CONTRAST_SECONDS="0.7",
+        **slurm,
+    )
+    wait_until(lambda: maps_in("out") or process.poll() is not None)
+    worker = psutil.Process(int(Path("calls").read_text().split()[-1]))
+    assert_all_ask_for_credentials([process, worker, worker.parent()])
+    assert "PRIVATE KEY" not in " ".join(worker.parent().cmdline())
+    # At its time limit a job gets the same signals.
+    subprocess.run(["scancel", "--user", "root"], env={**os.environ, **slurm}, check=True)
+    errors = process.communicate(timeout=150)[1]
+    assert process.returncode == 0, errors
     assert maps_in("out") == maps_in("expected")
-    (log,) = Path().glob("slurm-*.out")
-    assert "never awaited" not in log.read_text()
+    logs = [log.read_text() for log in Path().glob("slurm-*.out")]
+    assert len(logs) == 2
+    assert "never awaited" not in "".join(logs)
 
 
 def test_a_plug_ins_nights_on_slurm(dataset, api, slurm):
     for gain, status in (1, 0), (0, 3):
         Path("nightly.toml").write_text(
-            f"out = 'out'\n{ON_SLURM}[datasets.discs]\nimages = 'data'\n"
+            f"out = 'out'\n{ON_SLURM}security = true\n[datasets.discs]\nimages = 'data'\n"
             f"[methods.mine]\nmethod = 'plugins:Contrast'\ncontrast.gain = {gain}\n"
         )
         night = hca(

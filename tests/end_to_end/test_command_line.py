@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,28 @@ def test_wrong_usage_is_one_line(dataset, arguments, message):
     assert message in errors
     assert errors.count("\n") == 1
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "tracebacks"),
+    [
+        ("run data", 2, 0),
+        ("run data --out out --workers many", 2, 0),
+        ("eval", 2, 0),
+        ("store gc --older-than 3", 2, 0),
+        ("nightly none.toml --once", 2, 0),
+        ("run data --out out --method plugins:Buggy", 5, 1),
+        ("run data --out out --method plugins:Quitting", 5, 1),
+    ],
+)
+def test_any_error_has_its_own_status_and_its_json(dataset, arguments, status, tracebacks):
+    process = hca(*arguments.split(), "--json", status=status, tracebacks=tracebacks)
+    assert json.loads(process.stdout)["status"] == status
+    assert "resumes" not in process.stderr
+
+
+def test_what_a_plug_in_prints_stays_out_of_the_json(dataset):
+    assert hca_json("run", dataset, "--out", "out", "--method", "plugins:Chatty")["images"] == 4
 
 
 def test_flags_override_a_config(dataset):

@@ -18,8 +18,7 @@ from support import (
     hca_json,
     make_dataset,
     maps_in,
-    program,
-    require,
+    running,
     save,
     scene,
     start_hca,
@@ -109,28 +108,47 @@ def test_a_second_run_into_the_same_folder_is_refused(dataset):
     first.communicate()
 
 
-def test_a_full_disk_breaks_off_and_resumes(expected, tmp_path):
-    require(os.geteuid() == 0, "needs root, to mount a small disk")
-    mount, disk = program("mount"), tmp_path / "disk"
-    disk.mkdir()
-    subprocess.run([mount, "-t", "tmpfs", "-o", "size=64k", "tmpfs", disk], check=True)
-    try:
-        arguments = (
-            "run",
-            "data",
-            "--method",
-            METHOD,
-            "--store",
-            disk / "store",
-            "--out",
-            disk / "out",
-        )
-        assert "No space left" in hca(*arguments, status=4).stderr
-        subprocess.run([mount, "-o", "remount,size=20m", disk], check=True)
-        hca(*arguments)
-        assert maps_in(disk / "out") == expected
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+def test_a_full_disk_breaks_off_and_resumes(expected, small_disk):
+    disk, resize = small_disk
+    resize("64k")
+    arguments = "run", "data", "--method", METHOD, "--store", disk / "store", "--out", disk / "out"
+    errors = hca(*arguments, status=4).stderr
+    assert "No space left" in errors
+    assert "the same command resumes" in errors
+    resize("20m")
+    hca(*arguments)
+    assert maps_in(disk / "out") == expected
+
+
+@pytest.mark.parametrize("server", ["hca_flows.serve_prefect", "hca_flows.serve_dask"])
+def test_the_death_of_a_server_of_ours_ends_the_run_at_once(expected, server):
+    process = start_hca(*ON_DASK, "--out", "out", CONTRAST_SECONDS="0.5")
+    wait_until(lambda: maps_in("out"))
+    family = process.children(recursive=True)
+    running(family, server)[0].kill()
+    errors = process.communicate(timeout=40)[1]
+    assert process.returncode == 4, errors
+    assert "Traceback" not in errors
+    wait_until(lambda: have_ended(family), seconds=5)
+    hca("run", "data", "--method", METHOD, "--out", "out")
+    assert maps_in("out") == expected
+
+
+def test_a_stage_that_always_fails_stops_the_run_early_with_one_traceback():
+    make_dataset("data", 100)
+    arguments = "run", "data", "--out", "out", "--method", "plugins:Faulty"
+    errors = hca(*arguments, status=2, tracebacks=1).stderr
+    assert "return image[..., 7]" in errors
+    assert "resumes" not in errors
+    assert len(calls()) < 40
+    hca("run", "data/images/0000.jpg", *arguments[2:], status=1, tracebacks=1)
+
+
+def test_a_stage_that_fails_only_on_the_first_images_does_not_stop_it():
+    make_dataset("data", 12, shape=(72, plugins.BROKEN_WIDTH))
+    make_dataset("data", 12, first=12)
+    for _ in range(2):
+        assert len(run("data", "out", method=METHOD).failed) == len(maps_in("out")) == 12
 
 
 def test_the_default_method_on_dask_equals_a_small_job(dataset):
@@ -138,7 +156,7 @@ def test_the_default_method_on_dask_equals_a_small_job(dataset):
     process = hca("run", dataset, "--out", "large", "--batch-size", 1, "--workers", 2)
     assert maps_in("large") == maps_in("small")
     assert "images/s" in process.stderr or "s/ images" in process.stderr
-    assert "prefect" not in process.stderr.lower()
+    assert process.stderr.lower().count("prefect") == 1  # where it reports, and none of its logs
     assert run(dataset).metrics == small.metrics
 
 

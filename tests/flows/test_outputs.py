@@ -1,4 +1,5 @@
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -6,12 +7,26 @@ import pytest
 from pycocotools.coco import COCO
 
 from hca_core import saliency
-from hca_flows import run
+from hca_flows import evaluate, run
 from hca_storage import InputError, read_image
 from hca_storage.datasets import find_maps
-from support import computed, load, maps_in, save, scene, snapshot
+from support import (
+    computed,
+    load,
+    make_dataset,
+    maps_in,
+    save,
+    scene,
+    snapshot,
+    start_hca,
+    wait_until,
+)
 
 OTHER = {"sf.colour_sigma": 5}
+
+
+def visible(files):
+    return {path: content for path, content in files.items() if ".hca-outputs" not in path.parts}
 
 
 def test_maps_equal_those_from_python(dataset):
@@ -49,11 +64,79 @@ def test_settings_are_never_mixed(dataset):
     assert Path("out/notes.txt").read_text() == "mine"
 
 
-def test_the_map_of_a_photo_that_went_bad_is_removed(dataset):
-    run(dataset, "out", method="sf", export=["binary"])
-    (dataset / "images/0001.jpg").write_bytes(b"")
-    assert run(dataset, "out", method="sf").failed == [{"file": "0001.jpg", "reason": "empty file"}]
-    assert not list(Path("out").rglob("0001.png"))
+def test_a_later_export_keeps_the_earlier_ones(dataset):
+    run(dataset, "out", method="sf", export=["coco", "boxes"])
+    before = snapshot("out")
+    summary = run(dataset, "out", method="sf", export=["cutout"])
+    assert (summary.deleted, summary.outdated) == ([], [])
+    exports = {path: raw for path, raw in visible(before).items() if "report" not in str(path)}
+    assert exports.items() < snapshot("out").items()
+
+
+@pytest.mark.parametrize("export", ["cutout", "coco"])
+def test_exports_of_other_settings_go_only_when_asked(dataset, export):
+    run(dataset, "out", method="sf", export=[export])
+    before = snapshot("out")
+    for dry_run in True, False:
+        with pytest.raises(InputError, match="add its --export, pass --clean"):
+            run(dataset, "out", method="sf", settings=OTHER, dry_run=dry_run)
+    promised = run(dataset, "out", method="sf", settings=OTHER, clean=True, dry_run=True)
+    assert snapshot("out") == before
+    done = run(dataset, "out", method="sf", settings=OTHER, clean=True)
+    gone = sorted(str(path.relative_to("out")) for path in visible(before) if not path.exists())
+    assert promised.deleted == done.deleted == gone != []
+    assert promised.replaced == done.replaced == 12  # four maps and the report's eight files
+
+
+def test_a_run_on_one_photo_leaves_the_others_and_names_what_fell_behind():
+    for seed, name in enumerate(["a.jpg", "sub/a.jpg"]):
+        save(f"in/{name}", scene(seed)[0])
+    run("in", "out", method="sf", export=["binary", "coco"])
+    before = snapshot("out")
+    save("in/a.jpg", scene(2)[0])
+    for _ in range(2):
+        assert run("in/a.jpg", "out", method="sf").outdated == ["binary/a.png", "coco.json"]
+    changed = {str(path) for path in visible(before) if path.read_bytes() != before[path]}
+    assert changed - {"out/report.html", "out/report/images.csv"} == {"out/a.png"}
+    assert run("in", "out", method="sf", export=["binary", "coco"]).outdated == []
+
+
+@pytest.mark.parametrize("settings", [{}, OTHER])
+@pytest.mark.parametrize("mishap", ["unreadable", "half copied"])
+def test_a_photo_that_is_bad_for_a_moment_keeps_its_map(dataset, mishap, settings):
+    run(dataset, "out", method="sf")
+    photo, good = dataset / "images/0001.jpg", maps_in("out")["0001.png"]
+    photo.rename("aside")
+    photo.symlink_to("nowhere") if mishap == "unreadable" else photo.write_bytes(b"")
+    summary = run(dataset, "out", method="sf", settings=settings)
+    assert [each["file"] for each in summary.failed] == ["0001.jpg"]
+    assert maps_in("out")["0001.png"] == good
+    may_be_stale = mishap == "half copied" or bool(settings)
+    assert summary.outdated == ["0001.png"] * may_be_stale
+    assert len(evaluate("out", dataset).failed) == may_be_stale  # it is never scored as current
+    Path("aside").replace(photo)
+    run(dataset, "out", method="sf", settings=settings)
+    assert evaluate("out", dataset).scored == 4
+
+
+def test_a_method_that_makes_nothing_costs_the_folder_nothing(dataset):
+    run(dataset, "out", method="sf")
+    before = visible(snapshot("out"))
+    assert len(run(dataset, "out", method="plugins:Faulty").failed) == 4
+    assert visible(snapshot("out")) == before
+
+
+def test_an_interrupted_run_never_leaves_maps_of_two_settings():
+    run(make_dataset("data", 12), "out", method="sf")
+    old = maps_in("out")
+    arguments = "--method", "plugins:Contrast", "--batch-size", 3, "--workers", 1
+    process = start_hca("run", "data", "--out", "out", *arguments, CONTRAST_SECONDS="0.3")
+    wait_until(lambda: len(list(Path("out").glob("*.png"))) in (3, 6, 9), pause=0.01)
+    time.sleep(0.2)
+    process.kill()
+    process.communicate()
+    assert 0 < len(maps_in("out")) < 12
+    assert not maps_in("out").items() & old.items()
 
 
 @pytest.mark.parametrize("out", ["data/images/maps", "data/images"])

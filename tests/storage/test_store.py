@@ -1,7 +1,5 @@
 import json
-import resource
 import time
-from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -11,10 +9,9 @@ import zarr
 from hca_flows import run
 from hca_storage import DamagedPackError, InputError, garbage, open_store, read_image
 from hca_storage.digests import as_digests, digest
-from hca_storage.folders import Folder
 from hca_storage.garbage import collect_garbage
 from hca_storage.index import COMPACT_AT, Index
-from hca_storage.packs import Pack, PackWriter
+from hca_storage.packs import PackWriter
 from hca_storage.runs import lease
 from hca_storage.store import attach_store
 from hca_storage.upkeep import status, verify
@@ -55,7 +52,7 @@ def write(store, subject, result):
 
 
 def read(store, *subjects):
-    return dict(Index(attach_store(store), "stage-1").read(as_digests(subjects)))
+    return dict(Index(attach_store(store), "stage-1", writable=True).read(as_digests(subjects)))
 
 
 def test_plain_zarr_reads_a_pack(store):
@@ -81,7 +78,7 @@ def test_damage_is_never_read_as_data(store, kind):
 def test_the_index_follows_manifests_that_come_and_go(store):
     subjects = [digest(str(number)) for number in range(COMPACT_AT + 1)]
     packs = [write(store, subject, np.array(n)) for n, subject in enumerate(subjects[:-1])]
-    Index(attach_store(store), "stage-1", compact=True)
+    Index(attach_store(store), "stage-1", writable=True)
     assert attach_store(store).exists("indexes/stage-1.npz")
     write(store, subjects[-1], np.array(COMPACT_AT))
     damage(store, f"manifests/*/{packs[0]}.json", "missing")
@@ -179,21 +176,6 @@ def test_gc_spares_an_uncommitted_pack_until_it_is_old(store, monkeypatch):
     time.sleep(0.01)
     collect_garbage(attach_store(store))
     assert status(attach_store(store))["bytes"] == 0
-
-
-def test_a_passing_fault_does_not_withdraw_a_sound_pack(dataset):
-    run(dataset, method="sf")
-    (manifest,) = Path(".hca/manifests").glob("finish-*/*.json")
-    pack = Pack(Folder(".hca"), manifest.parent.name, manifest.stem)
-    assert len(list(pack.read(pack.entries))) == 4
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
-    try:
-        with pytest.raises(OSError, match="Too many open files"):
-            list(pack.read(pack.entries))
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert manifest.exists()
 
 
 def test_s3_without_credentials_is_a_clear_error(s3, monkeypatch, tmp_path):

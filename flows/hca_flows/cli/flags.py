@@ -18,7 +18,9 @@ def flag(*names: str, help: str) -> Decorator:
     return click.option(*names, is_flag=True, default=None, help=help)
 
 
-json_option = flag("--json", "as_json", help="Print one JSON object on standard output.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
+)
 store_option = click.option(
     "--store", metavar="URL", help="The cache.  [default: $HCA_STORE or .hca]"
 )

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 import hca_flows
-from hca_flows.cli.calling import call, exits, keywords
+from hca_flows.cli.calling import call, keywords
+from hca_flows.cli.exiting import echo
 from hca_flows.cli.flags import (
     common_option,
     export_options,
@@ -35,7 +36,6 @@ DEMO_PHOTOS = (
 @method_options
 @export_options
 @run_options
-@exits
 def run(as_json: bool, **flags: Any) -> int:
     """Make a saliency map, or a cut-out, for each photo.
 
@@ -54,7 +54,6 @@ def run(as_json: bool, **flags: Any) -> int:
 @method_options
 @export_options
 @run_options
-@exits
 def refine(as_json: bool, **flags: Any) -> int:
     """Improve another method's maps of the photos in INPUT."""
     return call("refine", as_json, flags)
@@ -70,7 +69,6 @@ def refine(as_json: bool, **flags: Any) -> int:
 @method_options
 @export_options
 @run_options
-@exits
 def fuse(as_json: bool, **flags: Any) -> int:
     """Combine several methods' maps into one."""
     return call("fuse", as_json, flags)
@@ -81,7 +79,6 @@ def fuse(as_json: bool, **flags: Any) -> int:
 @click.option("--out", metavar="FILE", required=True, help="Such as prior.safetensors.")
 @set_option
 @run_options
-@exits
 def fit(as_json: bool, **flags: Any) -> int:
     """Learn a prior from unlabelled photos.
 
@@ -97,7 +94,6 @@ def fit(as_json: bool, **flags: Any) -> int:
 @method_options
 @export_options
 @run_options
-@exits
 def demo(as_json: bool, **flags: Any) -> int:
     """Run on photos that ship with scikit-image."""
     from importlib.resources import files
@@ -109,7 +105,6 @@ def demo(as_json: bool, **flags: Any) -> int:
 @click.command()
 @click.argument("name", required=False)
 @json_option
-@exits
 def methods(name: str | None, as_json: bool) -> None:
     """List the methods, or the settings of the method NAME."""
     import json
@@ -120,9 +115,7 @@ def methods(name: str | None, as_json: bool) -> None:
     header = ["setting", "default", "allowed", "meaning"] if name else ["method", "what it is"]
     rows = describe_settings(name) if name else describe_methods()
     if as_json:
-        click.echo(
-            json.dumps({key: dict(zip(header[1:], rest, strict=True)) for key, *rest in rows})
-        )
+        echo(json.dumps({key: dict(zip(header[1:], rest, strict=True)) for key, *rest in rows}))
     else:
         print_table(header, rows, left=range(4))
 

@@ -1,12 +1,11 @@
 """``hca nightly``."""
 
 import json
-import os
 from typing import Any
 
 import click
 
-from hca_flows.cli.calling import REGRESSION, exits
+from hca_flows.cli.exiting import REGRESSION, echo
 from hca_flows.cli.flags import flag, out_option, work_options
 
 
@@ -16,7 +15,6 @@ from hca_flows.cli.flags import flag, out_option, work_options
 @flag("--accept", help="Make the latest night the baseline.")
 @out_option(required=False)
 @work_options
-@exits
 def nightly(config: str, once: bool, accept: bool, as_json: bool, **flags: Any) -> int:
     """Evaluate on a schedule, against a baseline.
 
@@ -29,35 +27,47 @@ def nightly(config: str, once: bool, accept: bool, as_json: bool, **flags: Any) 
     """
     from hca_flows.cli.printing import show
     from hca_flows.nightly import night as nights
-    from hca_flows.nightly.config import NightlyConfig
+    from hca_flows.nightly.config import NightlyConfig, Reporting
+    from hca_flows.nightly.verdicts import explanation
+    from hca_flows.summary import merge
     from hca_storage.folders import to_url
     from hca_storage.redaction import printable
 
-    overrides = {name: value for name, value in flags.items() if value is not None}
-    settings, status = NightlyConfig.read(config, **overrides), 0
-    if once or settings.options.dry_run:
-        if os.environ.get("PREFECT_API_URL") and not settings.options.dry_run:
-            from hca_flows.nightly.schedule import run_once_on_server
-
-            night = run_once_on_server(to_url(config), overrides)
-        else:
-            night = nights.run_night(settings)
-        status = show(
-            night.summary, as_json, f"{settings.out}/trend.html", regressions=night.regressions
-        )
-        for line in night.explanation():
-            click.echo(printable(line), err=True)
-        status = REGRESSION if night.regressions and not accept else status
-    elif not accept:
+    path, overrides = to_url(config), {k: value for k, value in flags.items() if value is not None}
+    if Reporting.read(path, **overrides).dry_run:
+        summaries = nights.run_datasets(NightlyConfig.read(path, **overrides))
+        return show(merge(summaries), as_json, regressions=[])
+    if not once and not accept:
         from hca_flows.nightly.schedule import serve
 
-        serve(to_url(config), overrides)
-    if accept and not settings.options.dry_run:
-        count = nights.accept(settings)
+        serve(path, overrides)
+        echo(json.dumps({"stopped": True}) if as_json else "The schedule has stopped.")
+        return 0
+    night = _run_once(path, overrides) if once else None
+    for line in explanation(night.error, night.regressions, []) if night else ():
+        click.echo(printable(line), err=True)
+    settings, accepted = NightlyConfig.read(path, **overrides), {}
+    if accept:
+        accepted["accepted"] = count = nights.accept(settings)
         click.echo(f"The latest night is now the baseline of {count} series.", err=True)
-        if as_json and not once:
-            click.echo(json.dumps({"accepted": count}))
-    return status
+    if not night:
+        if as_json:
+            echo(json.dumps(accepted))
+        return 0
+    trend = f"{settings.out}/trend.html"
+    status = show(night.summary, as_json, trend, regressions=night.regressions, **accepted)
+    return REGRESSION if night.regressions and not accept else status
+
+
+def _run_once(path: str, overrides: dict[str, Any]) -> Any:
+    from hca_flows.nightly.night import run_night
+    from hca_flows.options import configured_server
+
+    if not configured_server():
+        return run_night(path, **overrides)
+    from hca_flows.nightly.flow import run_once_on_server
+
+    return run_once_on_server(path, overrides)
 
 
 COMMANDS = [nightly]

@@ -10,12 +10,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hca_flows.cli.calling import SOME_FAILED
+from hca_flows.cli.exiting import SOME_FAILED, echo, standard_output
 from hca_flows.report.tables import is_best
 from hca_flows.summary import HEADLINE, Summary
 from hca_storage.redaction import printable, redact
 
 MOST_FAILURES = 20
+MOST_NAMES = 5
 
 
 def print_table(
@@ -28,8 +29,11 @@ def print_table(
         )
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(_text(cell)) for cell in row))
-    console = Console()
-    Console(width=None if console.is_terminal else 240).print(table, "")
+    output = standard_output()
+    console = Console(file=output, width=None if output.isatty() else 240)
+    with console.capture() as drawn:  # rich would exit with 1 on a closed pipe
+        console.print(table, "")
+    echo(drawn.get().removesuffix("\n"))
 
 
 def _text(cell: Any) -> str:
@@ -50,18 +54,34 @@ def show(summary: Summary, as_json: bool, report: str | None = None, **more: Any
         click.echo(printable(f"failed: {failure['file']}: {failure['reason']}"), err=True)
     if len(summary.failed) > MOST_FAILURES:
         click.echo(f"and {len(summary.failed) - MOST_FAILURES} more; --json lists all", err=True)
+    if summary.traceback and len(summary.failed) == summary.images:
+        click.echo(summary.traceback, err=True)
+    if summary.outdated:
+        advice = "Make them again, or pass --clean to delete them."
+        click.echo(
+            f"Left as they were, and now out of date: {_some(summary.outdated)}. {advice}", err=True
+        )
     if as_json:
-        click.echo(json.dumps(summary.as_json() | more))
+        echo(json.dumps(summary.as_json() | more))
     elif summary.run is None:
         rows = (
             [stage, counts["computed"], counts["reused"], _reasons(counts.get("reasons", {}))]
             for stage, counts in summary.stages.items()
         )
         print_table(["stage", "would run", "stored", "why"], rows, left=(0, 3))
-        click.echo(f"Would write {summary.written} pictures. Nothing was changed.")
+        deleted = _some(summary.deleted) or "nothing"
+        echo(
+            f"Would write {summary.written} pictures, replace {summary.replaced} files of earlier "
+            f"runs, and delete {deleted}. Nothing was changed."
+        )
     else:
         _show_run(summary, report)
     return SOME_FAILED if summary.failed else 0
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
+    return printable(", ".join(names[:MOST_NAMES]) + more)
 
 
 def _reasons(reasons: dict[str, int]) -> str:
@@ -79,10 +99,12 @@ def _show_run(summary: Summary, report: str | None) -> None:
     if summary.metrics:
         print_metrics(summary.metrics)
         if summary.scored < summary.images:
-            click.echo(f"Scores cover {summary.scored} of the {summary.images} images.")
+            echo(f"Scores cover {summary.scored} of the {summary.images} images.")
     for method, count in summary.resized.items():
         if count:
-            click.echo(printable(f"{count} maps of {method} were resized to their masks."))
+            echo(printable(f"{count} maps of {method} were resized to their masks."))
+    if summary.deleted:
+        echo(f"Deleted: {_some(summary.deleted)}.")
     done = summary.images - len(summary.failed)
     ending = f"{done} done, {len(summary.failed)} failed, in {summary.seconds['total']:.1f} s."
-    click.echo(redact(f"{ending} Report: {report}") if report and done else ending)
+    echo(printable(redact(f"{ending} Report: {report}")) if report and done else ending)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from hca_flows.cli.calling import call, exits, keywords
+from hca_flows.cli.calling import call, keywords
 from hca_flows.cli.flags import (
     common_option,
     masks_option,
@@ -22,7 +22,6 @@ from hca_flows.cli.flags import (
 @out_option(required=False)
 @common_option
 @run_options
-@exits
 def evaluate(as_json: bool, **flags: Any) -> int:
     """Score folders of maps against masks.
 
@@ -57,7 +56,6 @@ def evaluate(as_json: bool, **flags: Any) -> int:
 @click.option("--rank-by", metavar="METRIC", help="[default: max_f]")
 @method_options
 @run_options
-@exits
 def sweep(as_json: bool, vary: tuple[str, ...], **flags: Any) -> int:
     """Try a grid of settings, and see which images they change.
 
@@ -79,7 +77,6 @@ def sweep(as_json: bool, vary: tuple[str, ...], **flags: Any) -> int:
 @click.option("--method", metavar="NAME", help="Instead of the paper's method.")
 @set_option
 @run_options
-@exits
 def experiment(as_json: bool, **flags: Any) -> int:
     """Make a table and a figure of the papers' on any dataset.
 

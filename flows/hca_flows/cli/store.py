@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from hca_flows.cli.calling import SOME_FAILED, exits
+from hca_flows.cli.exiting import SOME_FAILED, echo
 from hca_flows.cli.flags import flag, json_option, store_option
 
 MOST_RUNS = 20
@@ -39,7 +39,6 @@ def store() -> None:
 @store.command()
 @store_option
 @json_option
-@exits
 def status(store: str | None, as_json: bool) -> None:
     """Show the size by stage and by run."""
     from rich.filesize import decimal
@@ -49,27 +48,26 @@ def status(store: str | None, as_json: bool) -> None:
 
     found = status(_open(store))
     if as_json:
-        return click.echo(json.dumps(found))
+        return echo(json.dumps(found))
     stages = sorted(found["stages"].items())
     print_table(
         ["stage", "results", "size"], ([n, s["results"], decimal(s["bytes"])] for n, s in stages)
     )
     runs = ([*list(run.values())[:-1], decimal(run["bytes"])] for run in found["runs"][:MOST_RUNS])
     print_table(["run", "command", "images", "state", "uses"], runs, left=(0, 1, 3))
-    click.echo(f"{decimal(found['bytes'])} in all, from {len(found['runs'])} runs.")
+    echo(f"{decimal(found['bytes'])} in all, from {len(found['runs'])} runs.")
 
 
 @store.command()
 @store_option
 @json_option
-@exits
 def verify(store: str | None, as_json: bool) -> int:
-    """Check every file. Damaged results are withdrawn, and the next run computes them again."""
+    """Check every file. Damaged results are invalidated, and the next run computes them again."""
     from hca_storage.upkeep import verify
 
     found = verify(_open(store))
-    ending = f"{found['results']} results are sound; {len(found['damaged'])} files are damaged."
-    click.echo(json.dumps(found) if as_json else "\n".join([*found["damaged"], ending]))
+    ending = f"{found['results']} results are valid; {len(found['damaged'])} files are damaged."
+    echo(json.dumps(found) if as_json else "\n".join([*found["damaged"], ending]))
     return SOME_FAILED if found["damaged"] else 0
 
 
@@ -80,7 +78,6 @@ def verify(store: str | None, as_json: bool) -> int:
 @flag("--dry-run", help="Say what would be freed; change nothing.")
 @store_option
 @json_option
-@exits
 def gc(
     older_than: str | None,
     max_size: str | None,
@@ -103,7 +100,11 @@ def gc(
     )
     wording = "Would forget {} runs and free {}." if dry_run else "Forgot {} runs and freed {}."
     text = wording.format(len(found["forgotten_runs"]), decimal(found["freed_bytes"]))
-    click.echo(json.dumps(found) if as_json else text)
+    for run in found["damaged_runs"]:
+        text += (
+            f"\nThe record of run {run} is damaged, so all results are kept. Forget it with --run."
+        )
+    echo(json.dumps(found) if as_json else text)
 
 
 COMMANDS = [store]

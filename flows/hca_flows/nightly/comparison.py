@@ -17,7 +17,8 @@ MOST_WORSE = 12
 def series_of(finished: Finished, method: str, run_id: str) -> Record:
     """All that a later night needs to compare itself with this one."""
     step, given = finished.steps[finished.job.scores[method]], finished.job.maps[method]
-    rows = zip(finished.scored.tolist(), finished.evaluations[method].per_image, strict=True)
+    per_image = finished.evaluations[method].per_image if finished.evaluations else ()
+    rows = zip(finished.scored.tolist(), per_image, strict=True)
     return {
         "run": run_id,
         "parts": step.parts,
@@ -33,6 +34,11 @@ def series_of(finished: Finished, method: str, run_id: str) -> Record:
     }
 
 
+def failed_names(finished: Finished) -> set[str]:
+    names = finished.job.dataset.names
+    return {names[item] for item in np.setdiff1d(np.arange(len(names)), finished.done)}
+
+
 @dataclass(frozen=True)
 class Verdict:
     compared: int
@@ -43,9 +49,25 @@ class Verdict:
     """The images that lost most, with their ``name``, ``before``, ``after`` and old ``files``."""
     added: Record
     """The images that the baseline lacks."""
+    lost: list[str]
+    """The baseline's images that were not scored, and did not fail either."""
+
+    @property
+    def is_regression(self) -> bool:
+        return bool(self.drops or self.lost)
+
+    def shown(self, series: str) -> Record:
+        return {
+            "series": series,
+            **{name: getattr(self, name) for name in ("compared", "drops", "changes", "worse")},
+            "lost": len(self.lost),
+            "lost_names": self.lost[:MOST_WORSE],
+        }
 
 
-def compare(baseline: Record, tonight: Record, settings: NightlySettings) -> Verdict:
+def compare(
+    baseline: Record, tonight: Record, failed: set[str], settings: NightlySettings
+) -> Verdict:
     by_content = {tuple(image["files"]): image for image in baseline["images"].values()}
     pairs, added = {}, {}
     for name, image in tonight["images"].items():
@@ -53,6 +75,12 @@ def compare(baseline: Record, tonight: Record, settings: NightlySettings) -> Ver
             pairs[name] = before, image
         else:
             added[name] = image
+    contents = {tuple(image["files"]) for image in tonight["images"].values()}
+    lost = [
+        name
+        for name, image in baseline["images"].items()
+        if name not in pairs and name not in failed and tuple(image["files"]) not in contents
+    ]
 
     def values(metric: str, side: int) -> np.ndarray:
         column = list((baseline, tonight)[side]["metrics"]).index(metric)
@@ -75,12 +103,12 @@ def compare(baseline: Record, tonight: Record, settings: NightlySettings) -> Ver
             for row in np.argsort(-losses[metric])[:MOST_WORSE]
             if losses[metric][row] > 0
         ]
-    changes = _changes(baseline, tonight, list(pairs.values()), len(added))
-    return Verdict(len(pairs), drops, changes, worse, added)
+    changes = _changes(baseline, tonight, list(pairs.values()), len(added), len(lost))
+    return Verdict(len(pairs), drops, changes, worse, added, lost)
 
 
 def _changes(
-    baseline: Record, tonight: Record, pairs: list[tuple[Record, Record]], added: int
+    baseline: Record, tonight: Record, pairs: list[tuple[Record, Record]], added: int, lost: int
 ) -> list[str]:
     found = differences(baseline["parts"], tonight["parts"])
     changes = [f"{change.kind}: {change.text}" for change in found if change.text]
@@ -90,6 +118,6 @@ def _changes(
         "photos or maps changed": sum(old["files"][0] != new["files"][0] for old, new in pairs),
         "masks changed": sum(old["files"][-1] != new["files"][-1] for old, new in pairs),
         "images added": added,
-        "images removed or failed": len(baseline["images"]) - len(pairs),
+        "images or masks removed": lost,
     }
     return changes + [f"data: {count} {what}" for what, count in counts.items() if count > 0]

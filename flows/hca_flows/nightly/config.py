@@ -2,13 +2,20 @@
 
 import os
 import zoneinfo
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, SecretStr, field_validator
 
 from hca_core.metrics import PER_IMAGE
-from hca_core.settings import Settings, suggest
+from hca_core.settings import Settings, SettingsError, suggest
+from hca_flows.config import beside, read_config
 from hca_flows.suite import Name, Suite
+from hca_storage.folders import Location
+from hca_storage.store import default_store
+
+CRON_FIELDS = 5
 
 
 class NightlySettings(Settings):
@@ -20,19 +27,21 @@ class NightlySettings(Settings):
     """Compared with the baseline, as means over the images that both have."""
     tolerance: float = Field(default=0.005, ge=0)
     webhook: SecretStr = Field(default_factory=lambda: SecretStr(os.environ.get("HCA_WEBHOOK", "")))
-    """Gets a JSON POST when a night regresses."""
+    """Gets a JSON POST when a night does not pass."""
+    ping: SecretStr = Field(default_factory=lambda: SecretStr(os.environ.get("HCA_PING", "")))
+    """Gets one when a night passes, for a monitor that notices silence."""
     port: int = Field(default=0, ge=0, le=65535)
     """Of our own Prefect server; 0 takes a free one."""
 
     @field_validator("cron")
     @classmethod
     def _is_cron(cls, cron: str) -> str:
-        import cronsim
-
+        if len(cron.split()) > CRON_FIELDS:  # Prefect would read a sixth as the seconds
+            raise ValueError("give five fields: minute, hour, day of month, month and day of week")
         try:
-            cronsim.CronSim(cron, datetime.now(UTC))
-        except cronsim.CronSimError as error:
-            raise ValueError(f"not a cron schedule: {error}") from None
+            _next_time(cron, datetime.now(UTC))
+        except ValueError:
+            raise ValueError("not a cron schedule, or one that never comes") from None
         return cron
 
     @field_validator("timezone")
@@ -49,7 +58,48 @@ class NightlySettings(Settings):
             raise ValueError(f"unknown metric {name!r}; {suggest(name, list(PER_IMAGE))}")
         return metrics
 
+    def next_time(self) -> datetime:
+        return _next_time(self.cron, datetime.now(zoneinfo.ZoneInfo(self.timezone)))
+
+
+def _next_time(cron: str, now: datetime) -> datetime:
+    """By the parser that will run the schedule."""
+    import hca_flows.prefect_server  # noqa: F401  # isort: skip
+    from prefect._vendor.croniter import croniter
+    from prefect.schedules import Cron
+
+    return croniter(Cron(cron).cron, now).get_next(datetime)
+
 
 class NightlyConfig(Suite):
     nightly: NightlySettings = Field(default_factory=NightlySettings)
     out: str
+
+
+class Reporting(NamedTuple):
+    """As much of a config as is needed to tell of a night."""
+
+    nightly: NightlySettings
+    store: str | None
+    """None if the config cannot be read at all, so that no history is known to be its own."""
+    out: str | None
+    clean: bool
+    dry_run: bool
+
+    @classmethod
+    def read(cls, path: Location, **overrides: Any) -> Self:
+        """Takes each key that is valid, since a faulty config must be told of too."""
+        try:
+            config = read_config(path)
+        except SettingsError:
+            return cls(NightlySettings(), None, None, False, bool(overrides.get("dry_run")))
+        nightly, table = NightlySettings(), config.get("nightly")
+        for key, value in table.items() if isinstance(table, dict) else ():
+            with suppress(SettingsError):
+                nightly = nightly.updated({key: value})
+        given = {
+            k: beside(path, config[k]) for k in ("store", "out") if isinstance(config.get(k), str)
+        }
+        given |= overrides
+        clean, dry_run = (bool((config | overrides).get(key)) for key in ("clean", "dry_run"))
+        return cls(nightly, given.get("store") or default_store(), given.get("out"), clean, dry_run)

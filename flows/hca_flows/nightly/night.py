@@ -1,99 +1,97 @@
-"""One night: evaluate, compare, record, tell."""
+"""One night: evaluate, compare with the baseline, and make the result known."""
 
-import sys
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from typing import Any
 
-from hca_flows.nightly.comparison import compare, series_of
-from hca_flows.nightly.config import NightlyConfig
-from hca_flows.nightly.trend import trend_files, worse_pictures
+from hca_flows.config import read_config
+from hca_flows.nightly.comparison import compare, failed_names, series_of
+from hca_flows.nightly.config import NightlyConfig, Reporting
+from hca_flows.nightly.logbook import Logbook, Night, first_line
+from hca_flows.nightly.provenance import what_was_used
+from hca_flows.nightly.trend import worse_pictures
+from hca_flows.nightly.verdicts import verdict_of
 from hca_flows.pipeline import execute
 from hca_flows.summary import Summary, merge
 from hca_storage.errors import InputError
-from hca_storage.history import History
-from hca_storage.outputs import publish
-from hca_storage.runs import Record, new_run_id
+from hca_storage.folders import Location
+from hca_storage.history import History, NightRunningError
+from hca_storage.runs import Record
 from hca_storage.store import attach_store
 
 
-@dataclass
-class Night:
-    summary: Summary
-    regressions: list[Record] = field(default_factory=list)
-    """For each series that regressed: its ``drops``, ``changes`` and ``worse`` images."""
-
-    def explanation(self) -> list[str]:
-        lines = []
-        for each in self.regressions:
-            drops = ", ".join(f"{metric} by {drop:.3f}" for metric, drop in each["drops"].items())
-            worse = (
-                f"{w['name']} ({w['before']:.2f} → {w['after']:.2f})" for w in each["worse"][:5]
-            )
-            lines += [
-                f"Regression in {each['series']}, on {each['compared']} images: {drops}.",
-                f"  Changed since the baseline: {'; '.join(each['changes'])}.",
-                f"  Worst: {', '.join(worse)}.",
-            ]
-        return lines
-
-
-def run_night(config: NightlyConfig) -> Night:
-    jobs = config.jobs(config.nightly.name)
-    if config.options.dry_run:
-        return Night(merge({name: execute(job, config.options) for name, job in jobs.items()}))
-    history = History(attach_store(config.options.store, create=True), config.nightly.name)
-    with history.exclusive():
-        baseline = history.baseline()
-        summaries = {name: execute(job, config.options) for name, job in jobs.items()}
-        night, tonight, pictures = Night(merge(summaries)), {}, {}
-        for dataset, summary in summaries.items():
-            assert summary.details and summary.run
-            for method in summary.metrics:
-                name = f"{dataset}/{method}"
-                tonight[name] = series_of(summary.details, method, summary.run)
-                old = baseline.setdefault(name, tonight[name])
-                verdict = compare(old, tonight[name], config.nightly)
-                if verdict.drops:
-                    shown = ("compared", "drops", "changes", "worse")
-                    night.regressions.append(
-                        {"series": name, **{k: getattr(verdict, k) for k in shown}}
-                    )
-                    pictures[name] = worse_pictures(
-                        summary.details, method, verdict, old, history.store
-                    )
-                else:
-                    # Only new images join: moving the others would let a slow drift through.
-                    old["images"] |= verdict.added
-        history.set_baseline(baseline)
-        record = {
-            "id": new_run_id(),
-            "metrics": night.summary.metrics,
-            "images": night.summary.images,
-            "failed": len(night.summary.failed),
-            "regressed": [each["series"] for each in night.regressions],
-        }
-        history.add_night(record, tonight)
-        if night.regressions and (webhook := config.nightly.webhook.get_secret_value()):
-            _notify(webhook, night)
-        files = trend_files(config.nightly, history.nights(), night.regressions, pictures)
-        publish(config.out, files, clean=config.options.clean)
+def run_night(path: Location, flow_run: str | None = None, **overrides: Any) -> Night:
+    """However it ends, even on a config that no longer loads, the logbook hears of it."""
+    logbook, night = Logbook(Reporting.read(path, **overrides)), Night(flow_run)
+    with ExitStack() as held:
+        try:
+            read_config(path)  # without it, not even the store is known
+            history = logbook.history()
+            held.enter_context(history.exclusive())
+            logbook.close_killed()
+            logbook.open(night)
+            _evaluate(night, NightlyConfig.read(path, **overrides), history)
+        except BaseException as error:
+            night.error, night.skipped = first_line(error), isinstance(error, NightRunningError)
+            raise
+        finally:
+            logbook.close(night)
     return night
+
+
+def run_datasets(config: NightlyConfig) -> dict[str, Summary]:
+    jobs = config.jobs(config.nightly.name)
+    return {name: execute(job, config.options) for name, job in jobs.items()}
+
+
+def _evaluate(night: Night, config: NightlyConfig, history: History) -> None:
+    night.used = what_was_used(config, [])
+    baseline, summaries = history.baseline(), run_datasets(config)
+    night.summary = merge(summaries)
+    night.used = what_was_used(
+        config, (each.details for each in summaries.values() if each.details)
+    )
+    tonight: dict[str, Record] = {}
+    for dataset, summary in summaries.items():
+        assert summary.details and summary.run
+        finished = summary.details
+        for method in finished.job.scores:
+            name = f"{dataset}/{method}"
+            tonight[name] = series_of(finished, method, summary.run)
+            if name not in baseline:
+                baseline |= {name: tonight[name]} if tonight[name]["images"] else {}
+                continue
+            verdict = compare(baseline[name], tonight[name], failed_names(finished), config.nightly)
+            if verdict.is_regression:
+                night.regressions.append(verdict.shown(name))
+                night.pictures[name] = worse_pictures(
+                    finished, method, verdict, baseline[name], history.store
+                )
+            elif not summary.failed:
+                # Only new images join: moving the others would let a slow drift through.
+                baseline[name]["images"] |= verdict.added
+    for name in sorted(baseline.keys() - tonight.keys()):  # it has left the config
+        nothing = {**baseline[name], "images": {}}
+        night.regressions.append(
+            compare(baseline[name], nothing, set(), config.nightly).shown(name)
+        )
+    history.set_baseline(baseline)
+    history.set_latest(tonight)
 
 
 def accept(config: NightlyConfig) -> int:
     """Make the latest night the baseline, and say how many series that covers."""
-    history = History(attach_store(config.options.store, must_exist=True), config.nightly.name)
+    name = config.nightly.name
+    history = History(attach_store(config.options.store, must_exist=True), name)
     with history.exclusive():
-        if not (latest := history.latest()):
-            raise InputError(f"{config.nightly.name} has no night yet; run one with --once")
-        history.set_baseline(history.baseline() | latest)
+        nights = [each for each in history.nights() if not each.get("skipped")]
+        if not nights:
+            raise InputError(f"{name} has no night yet; run one with --once")
+        # Images that it lacks would come back as new ones, and never be compared.
+        if nights[-1]["failed"] or nights[-1].get("error") or nights[-1].get("unfinished"):
+            cause = f"{nights[-1]['failed']} images failed" if nights[-1]["failed"] else None
+            raise InputError(
+                f"the latest night of {name} is incomplete ({cause or verdict_of(nights[-1])}), so "
+                "it cannot be the baseline; mend or remove the cause, and run one with --once"
+            )
+        history.set_baseline(latest := history.latest())
     return len(latest)
-
-
-def _notify(url: str, night: Night) -> None:
-    import httpx
-
-    message = {"text": "\n".join(night.explanation()), "regressions": night.regressions}
-    try:
-        httpx.post(url, json=message, timeout=20).raise_for_status()
-    except (httpx.HTTPError, httpx.InvalidURL) as error:  # its message holds the secret address
-        print(f"hca: the webhook failed ({type(error).__name__})", file=sys.stderr)

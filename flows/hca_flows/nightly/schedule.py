@@ -1,122 +1,150 @@
-"""The nightly flow, and serving it on its schedule."""
+"""Serving a schedule: watching over its server and its runner, and over how each night ends."""
 
 import json
-import os
 import sys
-from contextlib import ExitStack
-from datetime import date
+import time
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from hca_flows.prefect_server import OwnServer, configured_server, require_server  # isort: skip
+from hca_flows.prefect_server import LOGIN_FILE, Server, prefect_server  # isort: skip
 
-import prefect
-from prefect.artifacts import create_table_artifact
-from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
-from prefect.schedules import Cron
-from prefect.settings import get_current_settings, temporary_settings
-from prefect.types.entrypoint import EntrypointType
+import httpx
+from prefect import get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, StateType
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
+from prefect.states import Cancelled, Crashed
 
-from hca_flows.errors import BatchError, BrokenOffError, SetupError, portable
-from hca_flows.nightly.config import NightlyConfig
-from hca_flows.nightly.night import Night, run_night
+from hca_flows.children import STANDARD_ERROR
+from hca_flows.errors import BrokenOffError, SetupError
+from hca_flows.loopback import bypassing_proxies
+from hca_flows.nightly.config import NightlyConfig, Reporting
+from hca_flows.nightly.flow import OVERRIDES, nightly_flow
+from hca_flows.nightly.logbook import KILLED, Logbook, Night, first_line
+from hca_flows.options import configured_server
+from hca_flows.tether import Tethered
 from hca_storage.digests import digest
+from hca_storage.folders import locked
+from hca_storage.history import NightRunningError
 from hca_storage.redaction import printable, redact
 
-
-class NightFailedError(Exception):
-    def __init__(self, message: str, night: Night | None = None) -> None:
-        super().__init__(message)
-        self.night = night
-
-
-# Options may hold credentials, so they reach the flow through the environment, not as parameters.
-OVERRIDES = "HCA_NIGHTLY_OVERRIDES"
-
-
-def _announce(flow: Any, flow_run: Any, state: Any) -> None:
-    """Tell whoever reads the log of the schedule's process how a night ended."""
-    if flow_run.deployment_id:
-        for line in f"{flow_run.name}: {state.name}. {state.message or ''}".strip().splitlines():
-            print(printable(line), file=sys.stderr)
-
-
-@prefect.flow(
-    name="hca nightly",
-    flow_run_name=lambda: f"night of {date.today()}",
-    persist_result=False,
-    on_completion=[_announce],
-    on_failure=[_announce],
-)
-def nightly_flow(config: str) -> Night:
-    """Evaluate methods on datasets, and compare with the baseline."""
-    return _night(config)
-
-
-def _night(config: str) -> Night:
-    try:
-        night = run_night(NightlyConfig.read(config, **json.loads(os.environ.get(OVERRIDES, "{}"))))
-    except Exception as error:
-        raise portable(error) from None
-    if rows := night.summary.headline():
-        create_table_artifact(rows, key="hca-nightly", description="Scores")
-    if night.regressions:
-        raise NightFailedError("\n".join(night.explanation()), night)
-    if night.summary.failed:
-        first = night.summary.failed[0]
-        count = len(night.summary.failed)
-        raise NightFailedError(
-            f"{count} images failed, first {first['file']}: {first['reason']}", night
-        )
-    return night
-
-
-def run_once_on_server(path: str, overrides: dict[str, Any]) -> Night:
-    require_server(str(configured_server()))
-    os.environ[OVERRIDES] = json.dumps(overrides)
-    try:
-        return nightly_flow(path)
-    except NightFailedError as error:
-        assert error.night
-        return error.night
-    except BatchError as error:
-        raise BrokenOffError(str(error)) from None
+WATCH_SECONDS = 2
 
 
 def serve(path: str, overrides: dict[str, Any]) -> None:
-    """Run each night in a fresh process, with the config and code as they then are."""
+    """Until interrupted. Raises ``BrokenOffError``, and tells the webhook, if it cannot go on."""
     config = NightlyConfig.read(path, **overrides)
-    settings = config.nightly
-    config.jobs(settings.name)  # a wrong path should fail now, and not in the night
-    os.environ[OVERRIDES] = json.dumps(overrides)
-    with ExitStack() as stack:
-        if url := configured_server():
-            require_server(url)
-        else:
-            home = Path(get_current_settings().home, "hca", digest(path)[:12])
+    config.jobs(config.nightly.name)  # a wrong path should fail now, and not in the night
+    home = Path(get_current_settings().home, "hca", digest(path)[:12])
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        stack.enter_context(bypassing_proxies())
+        if is_own := not configured_server():
             home.mkdir(parents=True, exist_ok=True)
-            try:
-                server = OwnServer(home, settings.port)
-            except OSError as error:
-                raise SetupError(
-                    f"cannot listen on port {settings.port}: {error.strerror}"
-                ) from None
-            stack.enter_context(server.process)
-            server.wait()
-            url = server.url
-            stack.enter_context(temporary_settings({"api.url": url}))
+            home.chmod(0o700)  # its database names the user's files
+            stack.enter_context(locked(home / "lock", SetupError(f"{path} is already served")))
+        server = stack.enter_context(prefect_server(home, config.nightly.port))
         print(
-            f"Serving {settings.name} on “{settings.cron}” in {settings.timezone}. "
-            f"Prefect is at {redact(url.removesuffix('/api'))}",
+            f"Serving {config.nightly.name} on “{config.nightly.cron}” in "
+            f"{config.nightly.timezone}; next at {config.nightly.next_time():%Y-%m-%d %H:%M}. "
+            f"Prefect is at {redact(server.url.removesuffix('/api'))}"
+            + (f", with the login in {home / LOGIN_FILE}" if is_own else ""),
             file=sys.stderr,
         )
-        deployment: Any = nightly_flow.to_deployment(
-            settings.name,
-            schedule=Cron(settings.cron, timezone=settings.timezone),
-            parameters={"config": path},
-            concurrency_limit=ConcurrencyLimitConfig(
-                limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-            ),
-            entrypoint_type=EntrypointType.MODULE_PATH,
+        Schedule(path, overrides, server, stack.enter_context(get_client(sync_client=True))).run()
+
+
+class Schedule:
+    def __init__(self, path: str, overrides: dict[str, Any], server: Server, client: Any) -> None:
+        self.path, self.overrides, self.server, self.client = path, overrides, server, client
+        # As the config is now, so that a night which cannot read it is still told of.
+        self.logbook = Logbook(Reporting.read(path, **overrides))
+        self.name = self.logbook.settings.name
+        self._heard: set[Any] = set()
+
+    def run(self) -> None:
+        try:
+            self._clear_up()
+            since = datetime.now(UTC)
+            with self._start_runner() as runner:
+                while runner.is_running:
+                    time.sleep(WATCH_SECONDS)
+                    self.server.check()
+                    with suppress(httpx.HTTPError):  # the check decides when to give up
+                        self._hear_of_nights(since)
+            raise BrokenOffError("the process that starts the nights died")
+        except Exception as error:
+            self.logbook.close(Night(error=f"the schedule has stopped: {first_line(error)}"))
+            raise
+        finally:
+            with suppress(Exception):  # the server or the store may be what is gone
+                self._close_killed()
+                self._pause()
+
+    def _start_runner(self) -> Tethered:
+        settings, prefect = self.logbook.settings, get_current_settings()
+        variables = prefect.to_environment_variables(exclude_unset=True)
+        return Tethered(
+            "hca_flows.nightly.runner",
+            *(self.path, settings.name, settings.cron, settings.timezone),
+            environment=lambda scratch: {**variables, OVERRIDES: json.dumps(self.overrides)},
+            stdout=STANDARD_ERROR,
+            stderr=STANDARD_ERROR,
         )
-        prefect.serve(deployment, print_starting_message=False)
+
+    def _clear_up(self) -> None:
+        """After a stop, make up for the nights that were missed with one, not with all at once."""
+        self._close_killed()
+        before_now = {"before_": datetime.now(UTC)}
+        for run in self._flow_runs([StateType.SCHEDULED], expected_start_time=before_now)[1:]:
+            self.client.set_flow_run_state(run.id, Cancelled(message="Missed"), force=True)
+
+    def _close_killed(self) -> None:
+        with suppress(NightRunningError), self.logbook.history().exclusive():
+            for night in self.logbook.close_killed():
+                if night["flow_run"]:
+                    with suppress(ObjectNotFound):
+                        crashed: Any = Crashed(message=KILLED)
+                        self.client.set_flow_run_state(night["flow_run"], crashed, force=True)
+
+    def _hear_of_nights(self, since: datetime) -> None:
+        ended = {"after_": since}
+        for run in self._flow_runs(list(TERMINAL_STATES), end_time=ended):
+            if run.id not in self._heard and run.state:
+                self._heard.add(run.id)
+                ending = f"{run.state.name}. {run.state.message or ''}".strip()
+                for line in f"{run.name}: {ending}".splitlines():
+                    print(printable(line), file=sys.stderr)
+                if not run.state.is_completed():
+                    self._tell_if_silent(str(run.id), ending.partition("\n")[0].rstrip("."))
+
+    def _tell_if_silent(self, flow_run: str, ending: str) -> None:
+        """A night tells of its own end, unless it was killed or could not even start."""
+        night = Night(flow_run, error=ending)
+        with suppress(Exception):  # without the history, better twice than never
+            for record in self.logbook.history().nights():
+                if record.get("flow_run") == flow_run:
+                    if not record.get("unfinished"):
+                        return
+                    night.id = record["id"]
+        self.logbook.close(night)
+
+    def _flow_runs(self, states: list[StateType], **times: Any) -> list[FlowRun]:
+        """Newest first."""
+        state = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=states))
+        return self.client.read_flow_runs(
+            flow_filter=filters.FlowFilter(name=filters.FlowFilterName(any_=[nightly_flow.name])),
+            deployment_filter=filters.DeploymentFilter(
+                name=filters.DeploymentFilterName(any_=[self.name])
+            ),
+            flow_run_filter=filters.FlowRunFilter(state=state, **times),
+            sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+        )
+
+    def _pause(self) -> None:
+        """Or the server would go on scheduling nights that nobody starts."""
+        deployment = self.client.read_deployment_by_name(f"{nightly_flow.name}/{self.name}")
+        self.client.pause_deployment(deployment.id)

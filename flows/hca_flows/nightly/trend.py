@@ -1,6 +1,5 @@
 """The trend page: metrics by night, and the images that got worse."""
 
-from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -9,6 +8,7 @@ from hca_core.stage import IMAGE, MASK
 from hca_flows.job import Finished
 from hca_flows.nightly.comparison import Verdict
 from hca_flows.nightly.config import NightlySettings
+from hca_flows.nightly.verdicts import verdict_of
 from hca_flows.report.gallery import small_pictures
 from hca_flows.report.page import render_page, svg_uri
 from hca_flows.report.plots import line_figure, save
@@ -18,7 +18,8 @@ from hca_storage.digests import as_digests
 from hca_storage.errors import DamagedPackError
 from hca_storage.folders import Folder
 from hca_storage.index import Index
-from hca_storage.runs import Record
+from hca_storage.redaction import printable
+from hca_storage.runs import Record, start_of
 
 Pictures = list[dict[str, str | None]]
 
@@ -27,6 +28,8 @@ def worse_pictures(
     finished: Finished, method: str, verdict: Verdict, baseline: Record, store: Folder
 ) -> Pictures:
     """For each image that got worse: the photo, the mask, the baseline's map and tonight's."""
+    if not verdict.worse:
+        return []
     job = finished.job
     items = np.array([job.dataset.names.index(each["name"]) for each in verdict.worse])
     columns = {s.role.title(): s for s in (IMAGE, MASK) if s.role in job.dataset.files}
@@ -62,11 +65,16 @@ def trend_files(
                 for n, each in enumerate(nights, 1)
                 if name in each["metrics"]
             }
-            lines[name] = list(points), list(points.values())
+            lines[printable(name)] = list(points), list(points.values())
         if lines:
             figure = line_figure(lines, "Night", HEADLINE.get(metric, metric), marker="o")
             plots.append(svg_uri(save(figure, "svg")))
-    dated = [{**night, "when": _local_time(night["id"], settings.timezone)} for night in nights]
+    zone = ZoneInfo(settings.timezone)
+    dated = [
+        {"error": "", "used": {}, **night, "verdict": verdict_of(night)}
+        | {"when": f"{start_of(night['id']).astimezone(zone):%Y-%m-%d %H:%M}"}
+        for night in nights
+    ]
     page = render_page(
         "trend.html",
         settings=settings,
@@ -76,8 +84,3 @@ def trend_files(
         pictures=pictures,
     )
     return {"trend.html": page}
-
-
-def _local_time(run_id: str, zone: str) -> str:
-    moment = datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
-    return f"{moment.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}"

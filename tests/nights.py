@@ -1,0 +1,51 @@
+"""A small nightly evaluation."""
+
+import re
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from hca_flows.nightly.verdicts import verdict_of
+from hca_storage.history import History
+from hca_storage.store import attach_store
+from servers import ask
+from support import start_hca, wait_until
+
+CONFIG = "nightly.toml"
+ONCE = "nightly", CONFIG, "--once"
+
+
+def write_config(nightly="", midpoint=0.5, store=".hca", method="bsca"):
+    settings = f"finish.steepness = 12\nfinish.midpoint = {midpoint}\n" * (method == "bsca")
+    Path(CONFIG).write_text(
+        f"out = 'out'\nstore = '{store}'\n[nightly]\n{nightly}\n[datasets.discs]\nimages = 'data'\n"
+        f"[methods.mine]\nmethod = '{method}'\n{settings}"
+    )
+
+
+def verdicts(store=".hca"):
+    return [verdict_of(night) for night in History(attach_store(store), "nightly").nights()]
+
+
+@contextmanager
+def served(**environment):
+    """The process, its server's address and login, and a function that starts a night now."""
+    process = start_hca("nightly", CONFIG, PREFECT_RUNNER_POLL_FREQUENCY="1", **environment)
+    try:
+        greeting = process.stderr.readline().strip()
+        url, file = re.search(
+            r"(http://127\.0\.0\.1:\d+), with the login in (.*)", greeting
+        ).groups()
+        assert Path(file).stat().st_mode & 0o077 == 0
+        api, login = f"{url}/api", tuple(Path(file).read_text().strip().split(":"))
+
+        def start_night():
+            (deployment,) = wait_until(lambda: ask(api, "deployments", login), pause=0.5)
+            address = f"{api}/deployments/{deployment['id']}/create_flow_run"
+            httpx.post(address, json={}, auth=login, trust_env=False).raise_for_status()
+
+        yield process, api, login, start_night
+    finally:
+        if process.poll() is None:
+            process.kill()
