@@ -24,7 +24,7 @@ from common import HCA, hca, scratch  # isort: skip
 
 from nights import ONCE, served, verdicts, write_config
 from servers import http_server
-from support import computed, have_ended, make_dataset, maps_in, running, wait_until
+from support import TESTS, computed, have_ended, make_dataset, maps_in, running, wait_until
 
 IMAGES = 96
 HUNG_SECONDS = 90
@@ -173,6 +173,7 @@ def main(photos: Path, wanted: int) -> None:
 
     with http_server(receive) as url:
         os.environ.update(HCA_WEBHOOK=url, HCA_PING=url, PREFECT_HOME=str(Path("home").absolute()))
+        os.environ["PYTHONPATH"] = TESTS  # for its slow plug-in
         shares = {collections(expected): 0.25, schedules(told): 0.1, runs(expected): 0.65}
         for scenario, share in shares.items():
             kills.update(itertools.islice(scenario, round(share * wanted)))
