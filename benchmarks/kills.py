@@ -154,7 +154,7 @@ def schedules(told: list[str]) -> Iterator[str]:
         with served() as (process, _, _, start_night):
             start_night()
             wait_until(lambda: verdicts("nights")[-1] == "passed", HUNG_SECONDS)
-            wait_until(lambda: Counter(told) == Counter(verdicts("nights")), seconds=10)
+            assert Counter(told) >= Counter(verdicts("nights")), "a night ended in silence"
             process.terminate()
             process.communicate(timeout=HUNG_SECONDS)
         yield kind

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hca_core.arrays import as_rgb
+from hca_core.arrays import as_pixels
 from hca_core.methods import DEFAULT_METHOD, configure
 from hca_core.scaling import from_grey
-from hca_core.stage import IMAGE, evaluate
+from hca_core.stage import IMAGE, OPAQUE, RGBA, evaluate
+from hca_core.transparency import flattened
 
 
 def saliency(
@@ -36,4 +37,6 @@ def saliency(
     (512, 512)
     """
     graph = configure(method, settings, quality).graph()
-    return from_grey(evaluate(graph, {IMAGE: as_rgb(image)}, device))
+    pixels = as_pixels(image)
+    sources = {IMAGE: flattened(pixels), RGBA: pixels if pixels.shape[2] == 4 else OPAQUE}
+    return from_grey(evaluate(graph, sources, device))

@@ -1,11 +1,12 @@
-"""Users' arrays as 8-bit RGB. Where their meaning is in doubt they are refused, not guessed at."""
+"""Users' arrays as 8-bit pixels. Where their meaning is in doubt they are refused."""
 
 import numpy as np
 
 ROUNDING = 1e-4  # resampling leaves floats a hair outside [0, 1]
 
 
-def as_rgb(image: np.ndarray) -> np.ndarray:
+def as_pixels(image: np.ndarray) -> np.ndarray:
+    """RGB, or RGBA if it has alpha."""
     if not isinstance(image, np.ndarray):
         raise TypeError(
             f"expected a numpy array, not {type(image).__name__}; "
@@ -13,10 +14,8 @@ def as_rgb(image: np.ndarray) -> np.ndarray:
         )
     _check_axes(image.shape)
     pixels = np.atleast_3d(_to_8_bits(image))
-    if pixels.shape[2] in (2, 4):
-        alpha = pixels[..., -1:].astype(np.uint16)
-        pixels = (255 - ((255 - pixels[..., :-1]) * alpha + 127) // 255).astype(np.uint8)
-    return np.require(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), requirements=["C", "W"])
+    channels = {1: [0, 0, 0], 2: [0, 0, 0, 1]}.get(pixels.shape[2], slice(None))
+    return np.require(pixels[..., channels], requirements=["C", "W"])
 
 
 def _check_axes(shape: tuple[int, ...]) -> None:
@@ -31,8 +30,11 @@ def _to_8_bits(image: np.ndarray) -> np.ndarray:
     if image.dtype == np.uint8:
         return image
     if image.dtype.kind == "u" and image.dtype.itemsize == 2:
-        if 0 < image.max() <= 255:
-            raise ValueError("a uint16 image with no value above 255 may be 8-bit; convert it")
+        if image.max() < 4096 and (image % 257).any():
+            raise ValueError(
+                f"a uint16 image with no value above {image.max()} may hold 8-bit, 10-bit or "
+                "12-bit data; convert it"
+            )
         return (image >> 8).astype(np.uint8)
     if image.dtype.kind not in "fb":
         raise ValueError(f"the range of {image.dtype} is ambiguous; use uint8, uint16 or float")

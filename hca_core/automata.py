@@ -13,7 +13,7 @@ from hca_core.method import Method
 from hca_core.refinement import GuideSettings, SpareSettings, guided_prior, spare
 from hca_core.sca import ScaSettings, sca
 from hca_core.settings import suggest
-from hca_core.stage import IMAGE, Node, Source, walk
+from hca_core.stage import IMAGE, RGBA, Node, Source, walk
 from hca_core.superpixels import SuperpixelSettings, superpixels
 from hca_core.working_copy import ImageSettings, working_copy
 
@@ -67,7 +67,7 @@ class Automata(Method):
             labels = superpixels(self.superpixels.at(scale), lab=lab, label=str(scale))
             maps.append(sca(self.sca, labels=labels, lab=lab, label=str(scale), **inputs))
         coarse = cca(self.cca, layers=maps) if len(maps) > 1 else maps[0]
-        return finish(self.finish, coarse=coarse, working=working, image=IMAGE)
+        return finish(self.finish, coarse=coarse, working=working, image=IMAGE, rgba=RGBA)
 
 
 class GuidedAutomata(Automata):
@@ -81,4 +81,4 @@ class GuidedAutomata(Automata):
         inputs, cropped = self.inputs(working), cropped_map(imported=imported, working=working)
         prior = guided_prior(self.guide, imported=cropped, label="guided", **inputs)
         refined = self.evolve(working, {**inputs, "prior": prior})
-        return spare(self.spare, imported=imported, refined=refined)
+        return spare(self.spare, imported=imported, refined=refined, rgba=RGBA)

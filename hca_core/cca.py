@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from hca_core.compiling import kernel
+from hca_core.proportions import check_map
 from hca_core.resizing import resize
 from hca_core.scaling import from_grey, min_max, sigmoid, to_grey
 from hca_core.settings import Settings
@@ -100,4 +101,6 @@ def _vote(log_odds: np.ndarray, thresholds: np.ndarray, vote: float, cuboid: boo
 def cca(settings: CcaSettings, layers: list[np.ndarray]) -> np.ndarray:
     """Fuse 8-bit maps, at the size of the largest."""
     shape = max(layers, key=np.size).shape
+    for grey in layers:
+        check_map(grey.shape, shape, "layers")
     return to_grey(cuboid_automaton([from_grey(resize(grey, shape)) for grey in layers], settings))

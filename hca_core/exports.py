@@ -21,13 +21,15 @@ def binary_mask(saliency: np.ndarray) -> np.ndarray:
 
 
 @stage("cutout", stored=False, cost_ms=10)
-def cutout(image: np.ndarray, saliency: np.ndarray) -> np.ndarray:
+def cutout(image: np.ndarray, rgba: np.ndarray, saliency: np.ndarray) -> np.ndarray:
     """RGBA. The map's faint haze is cleared, and so are the colours of what is then invisible."""
     alpha = cv2.LUT(
         saliency, np.interp(np.arange(256), [40, 215], [0, 255]).round().astype(np.uint8)
     )
-    rgba = np.dstack([image, alpha])
-    return cv2.bitwise_and(rgba, rgba, mask=alpha)
+    if rgba.size:
+        image, alpha = rgba[..., :3], np.minimum(alpha, rgba[..., 3])
+    layer = np.dstack([image, alpha])
+    return cv2.bitwise_and(layer, layer, mask=alpha)
 
 
 @stage("overlay", stored=False, cost_ms=3)

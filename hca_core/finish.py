@@ -13,6 +13,7 @@ from hca_core.resizing import resize, shape_with_area
 from hca_core.scaling import from_grey, min_max, sigmoid, to_grey
 from hca_core.settings import Settings
 from hca_core.stage import Arrays, stage
+from hca_core.transparency import only_visible
 from hca_core.working_copy import inside_frame
 
 FLAT = 2  # grey levels: JPEG's rounding can move a flat colour by this much
@@ -34,7 +35,11 @@ class FinishSettings(Settings):
 
 @stage("finish", cost_ms=4)
 def finish(
-    settings: FinishSettings, coarse: np.ndarray, working: Arrays, image: np.ndarray
+    settings: FinishSettings,
+    coarse: np.ndarray,
+    working: Arrays,
+    image: np.ndarray,
+    rgba: np.ndarray,
 ) -> np.ndarray:
     """The 8-bit map at the photo's size. A flat photo has no salient object."""
     result = np.zeros(image.shape[:2], dtype=np.uint8)
@@ -52,7 +57,7 @@ def finish(
         tones = min_max(sigmoid(settings.steepness * (tones - settings.midpoint)))
     photo = np.ascontiguousarray(inside_frame(image, working["margins"]))
     inside_frame(result, working["margins"])[:] = _apply_lines(lines, photo, to_grey(tones))
-    return result
+    return only_visible(result, rgba)
 
 
 def _fit_lines(guide: np.ndarray, values: np.ndarray, settings: FinishSettings) -> np.ndarray:

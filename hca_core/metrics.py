@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from hca_core.compiling import kernel
+from hca_core.mask_classes import IGNORED, OBJECT
 from hca_core.stage import Arrays, stage
 from hca_core.weighted_f import weighted_f
 
@@ -40,19 +41,25 @@ LOWER_IS_BETTER = ("mae", "mse")
 
 @stage("scores", cost_ms=4)
 def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
-    """``values`` by PER_IMAGE, ``curves`` by CURVES and threshold, and whether it was resized."""
+    """``values`` by PER_IMAGE, ``curves`` by CURVES and threshold, and whether it was resized.
+
+    ``mask`` holds BACKGROUND, OBJECT or IGNORED. Ignored pixels count in no metric.
+    """
     if prediction.dtype != np.uint8:
         raise TypeError(f"the method must give an 8-bit map, not {prediction.dtype}")
     resized = prediction.shape != mask.shape
     if resized:
         prediction = cv2.resize(prediction, mask.shape[::-1], interpolation=cv2.INTER_LINEAR)
+    classes, mask = mask.view(np.uint8), mask == OBJECT
     centre = _centre(mask)
-    quadrants = _quadrant_histograms(prediction, mask, *centre)
+    with_ignored = _quadrant_histograms(prediction, classes, *centre)
+    levels = _stretched_levels(with_ignored.sum(axis=(0, 1)))
+    quadrants = with_ignored[:, :IGNORED]
     counts = quadrants.sum(axis=0)
-    levels = _stretched_levels(counts.sum(axis=0))
+    size = int(counts.sum())
     errors = np.stack([levels, 1 - levels])
 
-    mean = counts.sum(axis=0) @ levels / mask.size
+    mean = counts.sum(axis=0) @ levels / size
     thresholds = np.arange(256)
     lowest_levels = np.concatenate(
         [
@@ -65,7 +72,7 @@ def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
     area = int(counts[1].sum())
     precision, recall = hits / np.maximum(hits + false_hits, 1), hits / max(area, 1)
     f = (1 + BETA_SQUARED) * precision * recall / (BETA_SQUARED * precision + recall + EPSILON)
-    e = _e_measure(hits, false_hits, area, mask.size)
+    e = _e_measure(hits, false_hits, area, size)
     adaptive, halfway = 256, 257
     values = {
         "max_f": f[thresholds].max(),
@@ -73,14 +80,14 @@ def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
         "adaptive_f": f[adaptive],
         "adaptive_precision": precision[adaptive],
         "adaptive_recall": recall[adaptive],
-        "mae": (counts * errors).sum() / mask.size,
-        "mse": (counts * errors**2).sum() / mask.size,
+        "mae": (counts * errors).sum() / size,
+        "mse": (counts * errors**2).sum() / size,
         "iou": hits[halfway] / max(area + false_hits[halfway], 1),
         "s_measure": _s_measure(quadrants, levels, prediction, centre),
         "max_e": e[thresholds].max(),
         "mean_e": e[thresholds].mean(),
         "adaptive_e": e[adaptive],
-        "weighted_f": weighted_f(prediction, levels, mask, counts[0]),
+        "weighted_f": weighted_f(prediction, levels, classes, counts[0]),
     }
     return {
         "values": np.array([values[name] for name in PER_IMAGE]),
@@ -110,11 +117,11 @@ def _centre(mask: np.ndarray) -> tuple[int, int]:
 
 @kernel()
 def _quadrant_histograms(grey: np.ndarray, mask: np.ndarray, top: int, left: int) -> np.ndarray:
-    counts = np.zeros((4, 2, 256), dtype=np.int64)
+    counts = np.zeros((4, 3, 256), dtype=np.int64)
     for row in range(mask.shape[0]):
         for column in range(mask.shape[1]):
             quadrant = 2 * (row >= top) + (column >= left)
-            counts[quadrant, int(mask[row, column]), grey[row, column]] += 1
+            counts[quadrant, mask[row, column], grey[row, column]] += 1
     return counts
 
 
@@ -183,20 +190,21 @@ class Evaluation:
     curves: Arrays
     """The mean curves, by threshold."""
     metrics: dict[str, float]
-    resized: int
+    resized: list[int]
+    """The numbers of the images whose map was resized."""
 
 
 def summarise(results: Iterable[tuple[int, Arrays]]) -> Evaluation:
     """Average numbered results of ``scores``. Max F and max E are the peaks of the mean curves."""
-    rows, resized = {}, 0
+    rows, resized = {}, []
     # Whole numbers add up alike in any order, so the store's layout cannot move a last digit.
     total = np.zeros((len(CURVES), 256), dtype=np.int64)
     for number, result in results:
         rows[number] = result["values"]
         total += (result["curves"] * CURVE_UNITS).astype(np.int64)
-        resized += int(result["resized"])
+        resized += [number] if result["resized"] else []
     per_image = np.array([rows[number] for number in sorted(rows)])
     curves = dict(zip(CURVES, total / CURVE_UNITS / len(rows), strict=True))
     metrics = dict(zip(PER_IMAGE, per_image.mean(axis=0).tolist(), strict=True))
     metrics |= {"max_f": float(curves["f"].max()), "max_e": float(curves["e"].max())}
-    return Evaluation(per_image, curves, metrics, resized)
+    return Evaluation(per_image, curves, metrics, sorted(resized))

@@ -8,6 +8,7 @@ from hca_core.resizing import resize, shape_with_area
 from hca_core.scaling import from_grey, min_max, to_grey
 from hca_core.settings import Settings
 from hca_core.stage import Arrays, stage
+from hca_core.transparency import only_visible
 
 JUDGING_PIXELS = 30_000
 EDGE_BAND = 9  # pixels at that size, in which a good map may be soft
@@ -68,10 +69,13 @@ def haze(grey: np.ndarray) -> float:
 
 
 @stage("spare", cost_ms=2)
-def spare(settings: SpareSettings, imported: np.ndarray, refined: np.ndarray) -> np.ndarray:
+def spare(
+    settings: SpareSettings, imported: np.ndarray, refined: np.ndarray, rgba: np.ndarray
+) -> np.ndarray:
     """Give back an input that is already clean, since superpixels could only blunt it."""
     limits = settings.crisp, max(settings.hazy, settings.crisp)
     kept = float(np.interp(haze(imported), limits, [1, 0]))
     if not imported.any():  # it marks nothing, and we follow it
         kept = 1
-    return cv2.addWeighted(resize(imported, refined.shape), kept, refined, 1 - kept, 0)
+    mixed = cv2.addWeighted(resize(imported, refined.shape), kept, refined, 1 - kept, 0)
+    return only_visible(mixed, rgba)

@@ -1,10 +1,13 @@
 """Typed settings, and overrides such as ``sca.steps=10`` that are checked before any work."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+TYPE_NAME = re.compile(r"str|int|float|\w+\[.*\]")
 
 
 class SettingsError(ValueError):
@@ -67,7 +70,8 @@ def suggest(wrong: str, valid: list[str]) -> str:
 def describe_invalid(error: ValidationError) -> str:
     """The first fault that pydantic found, on one line."""
     fault = error.errors()[0]
-    key = ".".join(str(part) for part in fault["loc"] if isinstance(part, str))
+    # In a union, pydantic adds the name of each type that it tried.
+    key = ".".join(p for p in fault["loc"] if isinstance(p, str) and not TYPE_NAME.fullmatch(p))
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "extra_forbidden":
         return f"unknown key {key!r}"

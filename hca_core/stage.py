@@ -18,12 +18,23 @@ Arrays = dict[str, np.ndarray]
 Result = np.ndarray | Arrays
 
 
+class UnfitInputError(ValueError):
+    """For a stage to raise when the input called ``argument`` is at fault, and always will be."""
+
+    def __init__(self, reason: str, argument: str = "") -> None:
+        super().__init__(reason)
+        self.argument = argument
+
+
 @dataclass(frozen=True)
 class Source:
-    """One of an item's files: its photo, its mask or another method's map."""
+    """One of an item's files: its photo, its mask or another method's map.
+
+    ``role`` says which file, and ``kind`` how it is read.
+    """
 
     role: str
-    kind: Literal["image", "mask", "map"]
+    kind: Literal["image", "rgba", "orientation", "mask", "map"]
 
     @property
     def sources(self) -> tuple["Source", ...]:
@@ -31,7 +42,12 @@ class Source:
 
 
 IMAGE = Source("image", "image")
+RGBA = Source("image", "rgba")
+"""The photo with its own alpha, or ``OPAQUE``."""
+ORIENTATION = Source("image", "orientation")
 MASK = Source("mask", "mask")
+
+OPAQUE = np.empty((0, 0, 4), dtype=np.uint8)
 
 
 @dataclass(frozen=True)
@@ -110,6 +126,10 @@ class Node:
     def sources(self) -> tuple[Source, ...]:
         return tuple(dict.fromkeys(source for parent in self.parents for source in parent.sources))
 
+    @cached_property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(source.role for source in self.sources))
+
     def compute(self, images: list[list[Result]], device: str) -> list[Result]:
         """The stage's result for each image, given the image's value of each of ``parents``."""
         shared: dict[str, Any] = {"device": device} if self.stage.accelerated else {}
@@ -150,7 +170,7 @@ def stepwise(
     target: Node, images: list[dict[Source, np.ndarray]], device: str
 ) -> Iterator[tuple[Node, list[Result]]]:
     """Compute a graph in memory, and yield each node with its result for each image."""
-    known: list[dict[Any, Any]] = [sources.copy() for sources in images]
+    known: list[dict[Any, Any]] = [{RGBA: OPAQUE} | sources for sources in images]
     for node in walk(target):
         results = node.compute([[values[p] for p in node.parents] for values in known], device)
         for values, result in zip(known, results, strict=True):

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from hca_core.compiling import kernel
+from hca_core.mask_classes import IGNORED, OBJECT
 
 REACH, SIGMA = 3, 5  # the 7 × 7 Gaussian that spreads errors
 HALF_DISTANCE = 5  # a false alarm this far from the object has half of the extra weight
@@ -20,27 +21,29 @@ NEAREST_FIRST = np.array(
 
 
 def weighted_f(
-    grey: np.ndarray, levels: np.ndarray, mask: np.ndarray, background: np.ndarray
+    grey: np.ndarray, levels: np.ndarray, classes: np.ndarray, background: np.ndarray
 ) -> float:
-    """Score the map ``levels[grey]``, whose histogram outside the mask is ``background``."""
+    """Score the map ``levels[grey]``, whose histogram on the background is ``background``."""
+    mask = classes == OBJECT
     area = np.count_nonzero(mask)
     if not area:
         return 0.0
-    found = area - _missed(*_around_object(grey, mask, REACH), levels)
+    found = area - _missed(levels, *_around_object(mask, REACH, grey, mask))
     # Each false alarm counts twice, less a share that fades with the distance from the object.
-    near_grey, near_mask = _around_object(grey, mask, FAR)
+    near_grey, near = _around_object(mask, FAR, grey, classes)
     distance = cv2.distanceTransform(
-        (~near_mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
+        (near != OBJECT).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
     )
+    distance[near == IGNORED] = 0
     false_alarms = 2 * background @ levels - _excused(near_grey, levels, distance)
     recall, precision = found / area, found / (found + false_alarms + np.spacing(1))
     return 2 * recall * precision / (recall + precision + np.spacing(1))
 
 
-def _around_object(array: np.ndarray, mask: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
+def _around_object(mask: np.ndarray, room: int, *arrays: np.ndarray) -> list[np.ndarray]:
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
     box = np.s_[max(top - room, 0) : top + height + room, max(left - room, 0) : left + width + room]
-    return array[box].copy(), mask[box].copy()
+    return [array[box].copy() for array in arrays]
 
 
 @kernel()
@@ -54,7 +57,7 @@ def _excused(grey: np.ndarray, levels: np.ndarray, distance: np.ndarray) -> floa
     return total
 
 
-def _missed(grey: np.ndarray, mask: np.ndarray, levels: np.ndarray) -> float:
+def _missed(levels: np.ndarray, grey: np.ndarray, mask: np.ndarray) -> float:
     """The object's errors, each eased to the mean error around it."""
     window = (2 * REACH + 1,) * 2
     near = cv2.dilate(mask.view(np.uint8), np.ones(window, dtype=np.uint8))

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -43,7 +44,8 @@ def served(**environment):
         def start_night():
             (deployment,) = wait_until(lambda: ask(api, "deployments", login), pause=0.5)
             address = f"{api}/deployments/{deployment['id']}/create_flow_run"
-            httpx.post(address, json={}, auth=login, trust_env=False).raise_for_status()
+            post = partial(httpx.post, address, json={}, auth=login, trust_env=False)
+            wait_until(lambda: post().is_success, seconds=20, pause=1)  # SQLite may be busy
 
         yield process, api, login, start_night
     finally:

@@ -17,6 +17,17 @@ from PIL import Image
 
 HCA = [sys.executable, "-m", "hca_flows"]
 TESTS = str(Path(__file__).parent)
+# How a camera stores an upright picture under each EXIF orientation.
+STORED = {
+    1: lambda a: a,
+    2: np.fliplr,
+    3: lambda a: np.rot90(a, 2),
+    4: np.flipud,
+    5: lambda a: a.swapaxes(0, 1),
+    6: lambda a: np.rot90(a, 1),
+    7: lambda a: np.rot90(a, 2).swapaxes(0, 1),
+    8: lambda a: np.rot90(a, -1),
+}
 
 
 def scene(seed, shape=(72, 96)):

@@ -1,12 +1,13 @@
 """Datasets from Python. Each function also works inside a Prefect flow, as a subflow.
 
-Keywords beyond those named are ``Options``: ``store``, ``workers``, ``dry_run`` and so on.
+Keywords beyond those named are ``Options``: ``store``, ``workers``, ``dry_run`` and so on;
+and ``mask_foreground``, ``mask_ignore``, ``mask_orientation`` and ``mask_stretch``.
 Images that fail are listed in the summary; wrong usage raises before any work.
 """
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hca_core.automata import Automata
@@ -18,7 +19,7 @@ from hca_core.stage import Node
 from hca_flows.exporting import add_exports
 from hca_flows.inputs import Folders, Locations, attach_maps, listed, named
 from hca_flows.job import Job, Picture
-from hca_flows.options import Options
+from hca_flows.options import split_keywords
 from hca_flows.pipeline import execute
 from hca_flows.report.documents import ranked, ranking, report
 from hca_flows.summary import Summary
@@ -57,8 +58,9 @@ def run(
         Any of ``binary``, ``cutout``, ``overlay``, ``boxes``, ``coco`` and ``crop``, and the
         crops' aspect, such as ``"16:9"``.
     """
-    how, chosen = Options().updated(options), configure(method, settings, quality)
-    job = Job("run", find_photos(listed(inputs), masks), {method: chosen.graph()}, out)
+    how, stated = split_keywords(options)
+    chosen = configure(method, settings, quality)
+    job = Job("run", find_photos(listed(inputs), masks), {method: chosen.graph()}, out, stated)
     job.rating = chosen.confidence()
     return execute(_with_files(job, export, aspect), how)
 
@@ -78,12 +80,17 @@ def refine(
     **options: Any,
 ) -> Summary:
     """Improve another method's maps. With masks, they are scored before and after."""
-    how, automata = Options().updated(options), _automata(method, settings, quality)
+    how, stated = split_keywords(options)
+    automata = _automata(method, settings, quality)
     dataset = find_photos(listed(inputs), masks)
     given = attach_maps(dataset, named(maps, taken="refine"), out)
     refined = automata.refine(*given.values())
     job = Job(
-        "refine", dataset.complete() if common else dataset, {"refine": refined, **given}, out
+        "refine",
+        dataset.complete() if common else dataset,
+        {"refine": refined, **given},
+        out,
+        stated,
     )
     return execute(_with_files(job, export, aspect), how)
 
@@ -107,7 +114,8 @@ def fuse(
 
     The ``cca`` settings are the fusion's; any others are the refining ``method``'s.
     """
-    how, folders = Options().updated(options), named(maps, taken="fuse")
+    how, stated = split_keywords(options)
+    folders = named(maps, taken="fuse")
     if len(folders) < 2:
         raise InputError("fuse needs at least two folders of maps")
     overrides = dict(flatten(settings or {}))
@@ -122,7 +130,9 @@ def fuse(
             dataset.attach_masks(masks)
     given = attach_maps(dataset, folders, out)
     fused = fusion.graph([automata.refine(each) if images else each for each in given.values()])
-    job = Job("fuse", dataset.complete() if common else dataset, {"fuse": fused, **given}, out)
+    job = Job(
+        "fuse", dataset.complete() if common else dataset, {"fuse": fused, **given}, out, stated
+    )
     return execute(_with_files(job, export, aspect), how)
 
 
@@ -136,11 +146,12 @@ def evaluate(
     **options: Any,
 ) -> Summary:
     """Score folders of maps, all on the same images. ``images`` only adds photos to the report."""
-    how, dataset = Options().updated(options), find_masks(masks)
+    how, stated = split_keywords(options)
+    dataset = find_masks(masks)
     given = attach_maps(dataset, named(maps), out)
     if images:
         dataset.attach("image", list(filter(None, find_photos(listed(images)).files["image"])))
-    job = Job("eval", dataset.complete() if common else dataset, dict(given), out)
+    job = Job("eval", dataset.complete() if common else dataset, dict(given), out, stated)
     job.documents += report(job)
     return execute(job, how)
 
@@ -161,7 +172,12 @@ def sweep(
 
     The report shows which images they change. With masks, they are ranked too, best first.
     """
-    how, base = Options().updated(options), configure(method, settings, quality)
+    how, stated = split_keywords(options)
+    base = configure(method, settings, quality)
+    vary = {
+        key: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]
+        for key, v in flatten(vary)
+    }
     if not 1 <= math.prod(map(len, vary.values())) <= MOST_VARIANTS or not vary:
         raise SettingsError(f"a sweep needs from 1 to {MOST_VARIANTS} combinations of settings")
     grid = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
@@ -169,7 +185,11 @@ def sweep(
     graphs = {name: base.updated(point).graph() for name, point in variants.items()}
     dataset = find_photos(listed(inputs), masks)
     job = Job(
-        "sweep", dataset.with_masks() if dataset.count("mask") else dataset, dict(graphs), out
+        "sweep",
+        dataset.with_masks() if dataset.count("mask") else dataset,
+        dict(graphs),
+        out,
+        stated,
     )
     job.rating = agreement_of(list(graphs.values()))
     job.documents += report(job) + ([ranking(variants, rank_by)] if job.scores else [])

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+from hca_core.stage import IMAGE
 from hca_flows.steps import Step
 from hca_storage.digests import digest, subject
 from hca_storage.packs import StoredFailure
@@ -39,6 +40,10 @@ class Output(NamedTuple):
     pattern: str
     step: Step
     kind: Kind
+
+    @property
+    def shows_photo(self) -> bool:
+        return self.kind == "export" and IMAGE in self.step.parents
 
     def file(self, name: str) -> str:
         return self.pattern.format(name)

@@ -1,37 +1,89 @@
-"""Config files."""
+"""Config files. A relative path in one means the same wherever it is run from."""
 
 import tomllib
+from collections.abc import Mapping
 from typing import Any
 
-from hca_core.settings import SettingsError, flatten, suggest
+from pydantic import ConfigDict, ValidationError
+
+from hca_core.settings import Settings, SettingsError, describe_invalid, flatten, suggest
 from hca_flows.options import Options
 from hca_storage.folders import Location, is_remote, read_bytes, to_url
 from hca_storage.redaction import redact, unreadable
 
+PATH_KEYS = "store", "inputs", "out", "masks", "maps", "images"
+
+
+class JobKeys(Settings):
+    """The types of the keys that say what to do. The code that uses a value checks the rest."""
+
+    model_config = ConfigDict(extra="ignore", strict=True)
+
+    store: str = ""
+    inputs: list[str] | str = ""
+    out: str = ""
+    masks: str = ""
+    maps: list[str] | dict[str, str] | str = ""
+    images: list[str] | str = ""
+    method: str = ""
+    quality: str = ""
+    export: list[str] | str = ""
+    aspect: str | float = ""
+    common: bool = False
+    mca: bool = False
+    rank_by: str = ""
+    every: int = 1
+    vary: dict[str, Any] = {}
+
 
 def read_config(location: Location) -> dict[str, Any]:
-    """The file's tables. A relative ``store`` is taken from the file's own folder."""
+    """The file's tables, with each path made absolute."""
     try:
         config = tomllib.loads(read_bytes(to_url(location)).decode("utf-8-sig"))
+        JobKeys.model_validate(config)
     except OSError as error:
         raise SettingsError(redact(f"{location} {unreadable(error)}")) from None
     except UnicodeDecodeError:
         raise SettingsError(f"{location} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{location} is not valid TOML: {error}") from None
-    if isinstance(config.get("store"), str):
-        config["store"] = beside(location, config["store"])
-    return config
+    except ValidationError as error:
+        raise SettingsError(redact(f"{location}: {describe_invalid(error)}")) from None
+    return _with_paths(config, location, PATH_KEYS)
 
 
-def beside(config: Location, path: str) -> str:
-    """Paths in a config mean the same wherever it is run from."""
-    if is_remote(path) or path.startswith(("/", "~")):
-        return to_url(path)
-    return to_url(f"{to_url(config).rpartition('/')[0]}/{path}")
+def _with_paths(table: dict[str, Any], config: Location, keys: tuple[str, ...]) -> dict[str, Any]:
+    """Resolve the values of ``keys``, the datasets' folders, and weights at any depth."""
+    resolved = {}
+    for key, value in table.items():
+        if key in keys or (key.rpartition(".")[2] == "weights" and not isinstance(value, dict)):
+            value = _beside(config, value)
+        elif key == "datasets" and isinstance(value, dict):
+            value = {
+                name: _with_paths(entry, config, PATH_KEYS) if isinstance(entry, dict) else entry
+                for name, entry in value.items()
+            }
+        elif isinstance(value, dict):
+            value = _with_paths(value, config, ())
+        resolved[key] = value
+    return resolved
 
 
-def split_config(config: dict[str, Any], keys: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _beside(config: Location, paths: Any) -> Any:
+    if isinstance(paths, list):
+        return [_beside(config, each) for each in paths]
+    if isinstance(paths, dict):
+        return {name: _beside(config, each) for name, each in paths.items()}
+    if not isinstance(paths, str) or not paths:
+        return paths
+    if is_remote(paths) or paths.startswith(("/", "~")):
+        return to_url(paths)
+    return to_url(f"{to_url(config).rpartition('/')[0]}/{paths}")
+
+
+def split_config(
+    config: Mapping[str, Any], keys: list[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options and ``keys`` at the top, and the method's settings in the other tables."""
     valid = [*Options.model_fields, *keys]
     for key, value in config.items():

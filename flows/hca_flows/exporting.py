@@ -8,7 +8,7 @@ from typing import Any
 from hca_core.exports import CropSettings, binary_mask, crop, cutout, draw_boxes, overlay
 from hca_core.regions import boxes, instances
 from hca_core.settings import SettingsError, suggest
-from hca_core.stage import IMAGE, Node
+from hca_core.stage import IMAGE, RGBA, Node
 from hca_flows.job import Documents, Finished, Job, Picture
 
 EXPORTS = ["binary", "cutout", "overlay", "boxes", "coco", "crop"]
@@ -19,7 +19,7 @@ def add_exports(job: Job, saliency: Node, kinds: Sequence[str], aspect: str | fl
     found, regions = boxes(saliency=saliency), instances(saliency=saliency)
     pictures = {
         "binary": Picture("binary/{}.png", binary_mask(saliency=saliency)),
-        "cutout": Picture("cutouts/{}.png", cutout(**both)),
+        "cutout": Picture("cutouts/{}.png", cutout(**both, rgba=RGBA)),
         "overlay": Picture("overlays/{}.jpg", overlay(**both)),
         "boxes": Picture("boxes/{}.jpg", draw_boxes(image=IMAGE, boxes=found)),
         "crop": Picture("crops/{}.jpg", crop(_crop_settings(aspect), **both)),
@@ -28,7 +28,7 @@ def add_exports(job: Job, saliency: Node, kinds: Sequence[str], aspect: str | fl
         "boxes": Documents(["boxes.json"], partial(_boxes_json, found), [found], kind="export"),
         "coco": Documents(["coco.json"], partial(_coco_json, regions), [regions], kind="export"),
     }
-    for kind in dict.fromkeys([kinds] if isinstance(kinds, str) else kinds):
+    for kind in dict.fromkeys(kinds.split(",") if isinstance(kinds, str) else kinds):
         if kind not in EXPORTS:
             raise SettingsError(f"unknown export {kind!r}; {suggest(kind, EXPORTS)}")
         if kind in documents:

@@ -55,7 +55,12 @@ def gather(summary: Summary, planner: Planner, job: Job, steps: dict[Node, Step]
     }
     summary.scored = len(scored) if evaluations else 0
     summary.metrics = {name: each.metrics for name, each in evaluations.items()}
-    summary.resized = {name: each.resized for name, each in evaluations.items()}
+    summary.resized = {name: len(each.resized) for name, each in evaluations.items()}
+    summary.resized_files = {
+        name: list(map(job.dataset.file_name, each.resized))
+        for name, each in evaluations.items()
+        if each.resized
+    }
     return Finished(job, done, scored, evaluations, summary.failed, steps, planner.digests, read)
 
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hca_core.metrics import Evaluation, scores
-from hca_core.stage import MASK, Node, Source
+from hca_core.mask_conventions import MaskSettings
+from hca_core.metrics import Evaluation
+from hca_core.stage import Node, Source
+from hca_flows.mask_survey import MaskSurvey, survey_masks
 from hca_flows.steps import Step
 from hca_storage.datasets import Dataset
 from hca_storage.folders import Location
@@ -42,17 +44,25 @@ class Job:
     maps: dict[str, Node | Source]
     """The maps to make or to score, by the name of their method."""
     out: Location | None = None
+    masks: MaskSettings = field(default_factory=MaskSettings)
+    """What the user has stated of them."""
     pictures: list[Picture] = field(default_factory=list)
     documents: list[Documents] = field(default_factory=list)
     also: list[Node] = field(default_factory=list)
     """Further results to have in the store."""
     rating: Node | None = None
     """From 0 to 1 for each image, under its stage's name. The report shows the lowest first."""
+    survey: MaskSurvey | None = field(init=False)
     scores: dict[str, Node] = field(init=False)
 
     def __post_init__(self) -> None:
-        scored = self.maps if "mask" in self.dataset.files else {}
-        self.scores = {name: scores(prediction=node, mask=MASK) for name, node in scored.items()}
+        has_masks = "mask" in self.dataset.files
+        self.survey = survey_masks(self.dataset, self.masks) if has_masks else None
+        self.scores = self.survey.scores(self.maps) if self.survey else {}
+
+    def describe(self) -> str:
+        """What was found, and how its masks are read."""
+        return self.dataset.describe() + (self.survey.describe() if self.survey else "")
 
     def targets(self) -> list[Node]:
         """The results that the store must hold when the job is done."""

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from hca_core.settings import Settings
+from hca_core.mask_conventions import MaskSettings
+from hca_core.settings import Settings, SettingsError
 from hca_flows.limits import affordable_workers
 from hca_storage.store import default_store
 
@@ -68,3 +70,22 @@ class Options(Settings):
 
     def local_workers(self) -> int:
         return self.workers or affordable_workers()
+
+
+MASK_KEYS = [f"mask_{name}" for name in MaskSettings.model_fields]
+
+
+def split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, MaskSettings]:
+    """The options, and what keywords such as ``mask_ignore`` state of the masks."""
+    options = {key: value for key, value in keywords.items() if key not in MASK_KEYS}
+    return Options().updated(options), stated_of_masks(keywords)
+
+
+def stated_of_masks(keywords: Mapping[str, Any]) -> MaskSettings:
+    stated = {key.removeprefix("mask_"): keywords[key] for key in MASK_KEYS if key in keywords}
+    if isinstance(stated.get("foreground"), int):
+        stated["foreground"] = [stated["foreground"]]
+    try:
+        return MaskSettings().updated(stated)
+    except SettingsError as error:
+        raise SettingsError(f"mask_{error}") from None

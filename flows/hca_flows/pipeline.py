@@ -47,7 +47,7 @@ def execute(job: Job, options: Options) -> Summary:
     if not options.is_remote:
         check_device(options.device)
     if not options.quiet:
-        print(printable(job.dataset.describe()), file=sys.stderr)
+        print(printable(job.describe()), file=sys.stderr)
     try:
         with bypassing_proxies(), Cluster(options) as cluster:
             return Run(job, options, cluster).finish()

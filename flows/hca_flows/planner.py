@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hca_core.stage import Source
+from hca_core.stage import ORIENTATION, RGBA, Source
 from hca_flows.batch import Failure, Output
 from hca_flows.steps import Step
 from hca_storage.concurrency import each_at
@@ -137,7 +137,7 @@ class Planner:
             plan.cost_ms += step.node.stage.cost_ms * todo
             for parent in step.parents:
                 needed[parent] |= todo
-                if isinstance(parent, Source) and todo.any():
+                if isinstance(parent, Source) and parent not in (RGBA, ORIENTATION) and todo.any():
                     plan.cost_ms += self._file_ms * todo
         return plan
 

@@ -10,22 +10,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from hca_core.network import NetworkSettings
 from hca_core.settings import flatten
 from hca_core.stage import Node, Source, walk
 from hca_core.weights import WeightsSettings
+from hca_flows.decoders import DECODERS
 from hca_flows.fingerprint import fingerprint
 from hca_storage.digests import digest
-from hca_storage.masks import decode_map, decode_mask
-from hca_storage.photos import decode_photo
-
-DECODERS: dict[str, Callable[[bytes], np.ndarray]] = {
-    "image": decode_photo,
-    "mask": decode_mask,
-    "map": decode_map,
-}
 
 Parts = dict[str, list[str]]
 
@@ -101,7 +92,7 @@ def _step(
     inputs = [
         [parent.recipe if isinstance(parent, Step) else parent.kind]
         # Roles are named by position, so that a folder's scores do not depend on its name.
-        + [node.sources.index(source) for source in given.sources]
+        + [node.roles.index(source.role) for source in given.sources]
         for parent, given in zip(parents, node.parents, strict=True)
     ]
     arguments = [[k, len(v) if isinstance(v, list) else None] for k, v in node.inputs.items()]
@@ -117,7 +108,7 @@ def _step(
     return Step(
         node=node,
         parents=parents,
-        roles=tuple(source.role for source in node.sources),
+        roles=node.roles,
         recipe=f"{name}-{digest(identity)[:20]}",
         code=code,
         weights=weights,

@@ -7,10 +7,10 @@ from pydantic import Field, ValidationError
 from hca_core.methods import configure
 from hca_core.settings import Settings, SettingsError, describe_invalid
 from hca_core.stage import Node, Source
-from hca_flows.config import beside, read_config, split_config
+from hca_flows.config import read_config, split_config
 from hca_flows.inputs import attach_maps, find_scored_photos
 from hca_flows.job import Job
-from hca_flows.options import Options
+from hca_flows.options import MASK_KEYS, Options, stated_of_masks
 from hca_flows.pipeline import execute
 from hca_flows.report.documents import report
 from hca_flows.report.page import render_page
@@ -23,7 +23,19 @@ from hca_storage.outputs import publish
 Name = Annotated[str, Field(pattern=r"^\w[\w .+-]*$")]  # it becomes a folder's name
 
 
-class DatasetEntry(Settings):
+class MaskKeys(Settings):
+    """What is stated of the masks, for one dataset or for all."""
+
+    mask_foreground: Any = None
+    mask_ignore: Any = None
+    mask_orientation: Any = None
+    mask_stretch: Any = None
+
+    def stated(self) -> dict[str, Any]:
+        return self.model_dump(include=set(MASK_KEYS), exclude_none=True)
+
+
+class DatasetEntry(MaskKeys):
     images: str | None = None
     """The photos, or the dataset's root."""
     masks: str | None = None
@@ -31,12 +43,14 @@ class DatasetEntry(Settings):
     """Other methods' folders, by name."""
 
 
-class Suite(Settings):
+class Suite(MaskKeys):
     datasets: dict[Name, DatasetEntry] = Field(min_length=1)
     methods: dict[str, dict[str, Any]] = {}
     """Ours, by name: each has settings, and may have a ``method`` and a ``quality``."""
     common: bool = False
     out: str | None = None
+    nightly: Any = None
+    """Only ``hca nightly`` reads it."""
     options: Options
     path: str
     """Of the config file."""
@@ -45,8 +59,6 @@ class Suite(Settings):
     def read(cls, path: Location, **overrides: Any) -> Self:
         keys = [key for key in cls.model_fields if key not in ("options", "path")]
         given, unknown = split_config(read_config(path), keys)
-        if isinstance(given.get("out"), str):
-            given["out"] = beside(path, given["out"])
         given |= overrides
         options = Options().updated({key: given.pop(key) for key in given.keys() - keys})
         try:
@@ -56,8 +68,7 @@ class Suite(Settings):
         except ValidationError as error:
             raise SettingsError(f"{path}: {describe_invalid(error)}") from None
         suite.graphs()
-        datasets = {name: _located(entry, path) for name, entry in suite.datasets.items()}
-        return suite.model_copy(update={"datasets": datasets})
+        return suite
 
     def graphs(self) -> dict[str, Node | Source]:
         graphs: dict[str, Node | Source] = {}
@@ -81,24 +92,15 @@ class Suite(Settings):
                 raise SettingsError(f"datasets.{name} needs images")
             out = self.out and f"{self.out}/{name}"
             maps = {**self.graphs(), **attach_maps(dataset, entry.maps, out)}
-            jobs[name] = Job(
-                f"{command} {name}", dataset.complete() if self.common else dataset, maps, out
-            )
+            dataset = dataset.complete() if self.common else dataset
+            stated = stated_of_masks(self.stated() | entry.stated())
+            jobs[name] = Job(f"{command} {name}", dataset, maps, out, stated)
             jobs[name].documents += report(jobs[name])
         return jobs
 
 
-def _located(entry: DatasetEntry, config: Location) -> DatasetEntry:
-    return DatasetEntry(
-        images=entry.images and beside(config, entry.images),
-        masks=entry.masks and beside(config, entry.masks),
-        maps={name: beside(config, path) for name, path in entry.maps.items()},
-    )
-
-
-def evaluate_suite(config: Location, **overrides: Any) -> Summary:
+def evaluate_suite(suite: Suite) -> Summary:
     """Score each dataset, and write one table of all."""
-    suite = Suite.read(config, **overrides)
     summaries = {name: execute(job, suite.options) for name, job in suite.jobs("eval").items()}
     if suite.out and not suite.options.dry_run:
         by_dataset = {name: summary.metrics for name, summary in summaries.items()}

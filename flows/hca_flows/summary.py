@@ -30,6 +30,8 @@ class Summary:
     """The images that the metrics cover, which are the same for every method."""
     resized: dict[str, int] = field(default_factory=dict)
     """How many of each method's maps were resized to their masks."""
+    resized_files: dict[str, list[str]] = field(default_factory=dict)
+    """Their images' names."""
     written: int = 0
     """Pictures written to the output folder."""
     replaced: int = 0
@@ -75,6 +77,7 @@ def merge(summaries: dict[str, Summary]) -> Summary:
         merged.failed += [{**each, "file": f"{name}/{each['file']}"} for each in summary.failed]
         merged.metrics |= {f"{name}/{method}": each for method, each in summary.metrics.items()}
         merged.resized |= {f"{name}/{method}": each for method, each in summary.resized.items()}
+        merged.resized_files |= {f"{name}/{m}": each for m, each in summary.resized_files.items()}
         _add(merged.stages, summary.stages)
         _add(merged.seconds, summary.seconds)
     return merged

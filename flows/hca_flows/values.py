@@ -9,11 +9,13 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from cachetools import LRUCache
 
-from hca_core.stage import Source
+from hca_core.stage import IMAGE, Source, UnfitInputError
 from hca_core.weights import WeightsError
 from hca_flows.batch import Batch, Failure, Item, Key, Outcome
+from hca_flows.decoders import DECODERS
 from hca_flows.errors import StageError, traceback_of
-from hca_flows.steps import DECODERS, Step
+from hca_flows.steps import Step
+from hca_storage.credits import Credits, read_credits
 from hca_storage.digests import digest
 from hca_storage.errors import BadFileError
 from hca_storage.folders import Folder, is_outage, is_remote, read_bytes
@@ -85,6 +87,11 @@ class Values:
                 return self._call(step, {key: inputs})[key]
             except (WeightsError, ImportError):
                 raise
+            except UnfitInputError as error:
+                given = step.node.inputs.get(error.argument)
+                role = given.role if isinstance(given, Source) else step.roles[-1]
+                unfit = ItemError(Failure(role, str(error)), recurs=True)
+                raise self._errors.setdefault(key, unfit) from None
             except Exception as error:  # it may pass, as when another program holds the memory
                 reason = f"{step.name} failed: {describe_error(error)}"
                 traceback = traceback_of(error)
@@ -115,6 +122,9 @@ class Values:
             yield
         finally:
             self._held = None
+
+    def credits(self, item: Item) -> Credits:
+        return read_credits(self._content(IMAGE.role, item))
 
     def forget(self) -> None:
         """Prefect's records of a task refer to us until the garbage collector comes."""

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from hca_core.stacks import images_a_call
@@ -104,12 +104,14 @@ class BatchWork:
     def _pictures(
         self, item: Item, outputs: list[Output]
     ) -> Iterator[tuple[str, tuple[Receipt, bytes]]]:
+        credits = cache(partial(self.values.credits, item))
         for output in outputs:
             name, key = output.file(item.name), output.key(item.key(output.step)[1])
             try:
                 array: Any = self.values.get(output.step, item)
                 with self.outcome.timing("pictures"):
-                    content = encode_picture(array, name.rpartition(".")[2])
+                    kept = credits() if output.shows_photo else None
+                    content = encode_picture(array, name.rpartition(".")[2], credits=kept)
             except ItemError as error:
                 self.outcome.failures.setdefault(item.number, error.failure)
             except BadFileError as error:

@@ -6,7 +6,7 @@ from hca_core.colour import GridSettings, lab_grid
 from hca_core.finish import FinishSettings, finish
 from hca_core.method import Method
 from hca_core.saliency_filters import SaliencyFilterSettings, saliency_filters
-from hca_core.stage import IMAGE, Node
+from hca_core.stage import IMAGE, RGBA, Node
 from hca_core.superpixels import SuperpixelSettings, superpixels
 from hca_core.working_copy import ImageSettings, working_copy
 
@@ -32,4 +32,4 @@ class Sf(Method):
     def graph(self) -> Node:
         working = working_copy(self.image, image=IMAGE)
         coarse = self.coarse(lab_grid(self.grid, working=working))
-        return finish(self.finish, coarse=coarse, working=working, image=IMAGE)
+        return finish(self.finish, coarse=coarse, working=working, image=IMAGE, rgba=RGBA)

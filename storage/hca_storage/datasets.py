@@ -9,7 +9,7 @@ from functools import cache
 
 from hca_storage.errors import InputError
 from hca_storage.folders import File, Folder, Location, is_remote
-from hca_storage.layouts import separate
+from hca_storage.layouts import separate, without_strays
 from hca_storage.listing import list_pictures, locate
 from hca_storage.matching import fold, match
 from hca_storage.naming import map_names
@@ -26,6 +26,8 @@ class Dataset:
     """Items that lack a file which they need, and which one."""
     unlisted: dict[str, OSError] = field(default_factory=dict)
     """Sub-folders that cannot be listed. Each is reported as one failure."""
+    passed_over: list[File] = field(default_factory=list)
+    """Pictures that are neither photos nor masks."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -53,7 +55,12 @@ class Dataset:
             kind, count = role.partition(":")[0], self.count(role)
             where = places[0] if len(places) == 1 else f"{len(places)} folders"
             found.append(f"{count} {kind}{'s' * (count != 1)} in {where}")
-        return f"Found {', '.join(found)}{'' if 'mask' in self.files else ', and no masks'}."
+        text = f"Found {', '.join(found)}{'' if 'mask' in self.files else ', and no masks'}."
+        if self.passed_over:
+            examples = {posixpath.dirname(file.name): file.name for file in self.passed_over[::-1]}
+            names = ", ".join(sorted(examples.values())[:4])
+            text += f" Passed over {len(self.passed_over)} side or stray files, such as {names}."
+        return text
 
     def attach(self, role: str, candidates: list[File], *, required_as: str = "") -> None:
         """Give each item the candidate that bears its name."""
@@ -75,6 +82,7 @@ class Dataset:
             {role: [files[item] for item in items] for role, files in self.files.items()},
             {new: self.missing[old] for new, old in enumerate(items) if old in self.missing},
             self.unlisted,
+            self.passed_over,
         )
 
     def with_masks(self) -> "Dataset":
@@ -96,8 +104,10 @@ def find_photos(inputs: Sequence[Location], masks: Location | None = None) -> Da
     listings += _by_folder([place for place in places if isinstance(place, File)])
     excluded = {_identity(mask) for mask in given_masks}
     found: dict[str, tuple[File, File | None]] = {}
+    passed_over = []
     for files in listings:
-        photos, mask_of, _ = separate(files)
+        photos, mask_of, _, others = separate(files)
+        passed_over += others
         photos = [photo for photo in photos if _identity(photo) not in excluded]
         # In a dataset's root, names start below the photos' own folder.
         rebased = _rebase(photos) if len(photos) < len(files) else photos
@@ -107,7 +117,7 @@ def find_photos(inputs: Sequence[Location], masks: Location | None = None) -> Da
     if not found:
         raise InputError(redact(f"no photos in {', '.join(map(str, inputs))}"))
     photos = [photo for photo, _ in found.values()]
-    dataset = Dataset(map_names(photos), {"image": list(photos)}, unlisted=unlisted)
+    dataset = Dataset(map_names(photos), {"image": list(photos)}, {}, unlisted, passed_over)
     if masks:
         dataset.attach("mask", given_masks)
     elif any(mask for _, mask in found.values()):
@@ -157,15 +167,15 @@ def _masks_in(
     location: Location, unlisted: dict[str, OSError]
 ) -> tuple[list[File], list[File | None]]:
     files = _pictures_in(location, "masks", unlisted)
-    _, mask_of, all_masks = separate(files)
-    masks = sorted(all_masks) or files
+    photos, mask_of, all_masks, _ = separate(files)
+    masks = sorted(all_masks) or without_strays(photos)
     photo_of = {mask: photo for photo, mask in mask_of.items()}
     return _rebase(masks) if all_masks else masks, [photo_of.get(mask) for mask in masks]
 
 
 def _pictures_in(location: Location, kind: str, unlisted: dict[str, OSError]) -> list[File]:
     place = locate(location)
-    files = [place] if isinstance(place, File) else list_pictures(place, unlisted, own_maps=True)
+    files = [place] if isinstance(place, File) else list_pictures(place, unlisted, is_of_maps=True)
     if not files:
         raise InputError(redact(f"no {kind} in {location}"))
     return files

@@ -14,6 +14,7 @@ from hca_storage.store import MARKER
 JPEG = frozenset({".jpg", ".jpeg", ".jpe", ".jfif"})
 PICTURES = JPEG | {".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".hif"}
 PICTURES |= {".gif", ".ppm", ".pgm", ".pbm", ".jp2"}
+ARRAY = ".npy"
 # Camera raw files begin like a TIFF, but only their thumbnail could be read.
 RAW = frozenset({".dng", ".cr2", ".nef", ".nrw", ".arw", ".pef", ".srw"})
 JUNK = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
@@ -34,10 +35,11 @@ def locate(location: Location) -> File | Folder:
 
 
 def list_pictures(
-    folder: Folder, unlisted: dict[str, OSError], own_maps: bool = False
+    folder: Folder, unlisted: dict[str, OSError], is_of_maps: bool = False
 ) -> list[File]:
-    """In name order, without stores and what runs wrote; ``own_maps`` keeps their current maps.
+    """In name order, without stores and what runs wrote.
 
+    Among maps or masks, the runs' current maps count, and so do arrays with no picture beside them.
     Sub-folders that cannot be listed are added to ``unlisted``.
     """
     try:
@@ -45,13 +47,17 @@ def list_pictures(
     except OSError as error:
         raise InputError(redact(f"cannot list {folder}: {error}")) from None
     closed = tuple(file.name.rpartition(MARKER)[0] for file in files if MARKER in file.name)
-    ours = set(_written_by_runs(folder, files, own_maps))
-    return sorted(
+    ours = set(_written_by_runs(folder, files, is_of_maps))
+    files = [
         file
         for file in files
         if not (file.name.startswith(closed) or file.name in ours or RECEIPTS in file.name)
-        and _is_picture(file)
-    )
+    ]
+    pictures = list(filter(_is_picture, files))
+    if is_of_maps and (arrays := [f for f in files if split_extension(f.name)[1] == ARRAY]):
+        stems = {split_extension(file.name)[0] for file in pictures}
+        pictures += [file for file in arrays if split_extension(file.name)[0] not in stems]
+    return sorted(pictures)
 
 
 def _is_hidden(name: str) -> bool:
@@ -69,7 +75,7 @@ def _is_picture(file: File) -> bool:
     extension = split_extension(file.name)[1]
     if extension in PICTURES:
         return True
-    if extension in RAW or extension in mimetypes.types_map:
+    if extension in RAW or extension == ARRAY or extension in mimetypes.types_map:
         return False
     try:
         return is_image(read_bytes(file.url, HEADER_BYTES))

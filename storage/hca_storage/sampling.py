@@ -12,12 +12,12 @@ from hca_storage.opening import open_header
 SIZES_SAMPLED = 3
 
 
-def contents(urls: Sequence[str]) -> Iterator[bytes]:
-    """Each file's bytes; none for one that cannot be read, or has no URL."""
+def contents(urls: Sequence[str], limit: int | None = None) -> Iterator[bytes]:
+    """Each file's bytes, up to ``limit``; none for one that cannot be read, or has no URL."""
 
     def read(url: str) -> bytes:
         try:
-            return read_bytes(url) if url else b""
+            return read_bytes(url, limit) if url else b""
         except OSError:
             return b""
 

@@ -48,7 +48,8 @@ def test_kills_are_told_of_and_later_nights_still_run(dataset, webhook):
         start_night()
         wait_until(lambda: verdicts()[-1] == "unfinished")
         running(process.children(recursive=True), "prefect.engine")[0].kill()
-        assert "Crashed" in wait_until(told)[0]
+        wait_until(lambda: verdicts()[-1] == "broke off")
+        assert "Crashed" in told()[0]
         start_night()
         wait_until(lambda: verdicts()[-1] == "unfinished")
         end(process, process, signal.SIGKILL)

@@ -36,6 +36,7 @@ def test_names_and_sizes_are_reconciled(dataset):
     summary = evaluate(["exact", "small"], dataset / "masks")
     assert (summary.metrics["exact"]["mae"], summary.metrics["exact"]["iou"]) == (0, 1)
     assert summary.resized == {"exact": 0, "small": 1}
+    assert summary.resized_files == {"small": ["0001.png"]}
     assert computed(evaluate("small", dataset)) == {}
 
 

@@ -123,7 +123,7 @@ def test_code(dataset):
     assert computed(plan) == dict.fromkeys(["prior", "sca", "confidence", "finish", "scores"], 4)
     assert plan["stages"]["sca"]["reasons"] == {"code of hca_core.cells": 4}
     edit("cells.py", "max(2, round(margin", "max(1, round(margin")
-    edit("finish.py", "    return result\n\n\ndef _fit", "    return 255 - result\n\n\ndef _fit")
+    edit("finish.py", "only_visible(result,", "only_visible(255 - result,")
     edited = bsca()
     assert computed(edited) == {"finish": 4, "scores": 4}
     assert edited["metrics"]["bsca"]["mae"] > 0.7

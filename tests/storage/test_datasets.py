@@ -1,5 +1,7 @@
+import itertools
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -38,6 +40,70 @@ def test_layouts_from_the_root_alone(tmp_path, layout):
         assert [file.url for file in dataset.files["image"]] == photos
         assert [file.url for file in dataset.files["mask"]] == masks
     assert find_photos([tmp_path]).names == ["1", "2", "3"]
+
+
+def make(*patterns, names="123"):
+    """Files of each pattern, with content that fits the word in front of it."""
+    for pattern, name in itertools.product(patterns, names):
+        kind, path = pattern.split(" ", 1)
+        photo, mask = scene(int(name))
+        edge = mask ^ np.roll(mask, 1, axis=0)
+        content = {"photo": photo, "mask": mask, "edge": edge, "grey": photo[..., 0]}[kind]
+        save(f"in/{path.format(name)}", content)
+
+
+def pairs(dataset):
+    """Each item's photo and mask, below ``in``."""
+    columns = [dataset.files.get(role, [None] * len(dataset)) for role in ("image", "mask")]
+    rows = zip(*columns, strict=True)
+    return [tuple(file and file.url.partition("/in/")[2] for file in row) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("extra", "names"),
+    [
+        ("mask GT/{}.jpg", "2"),
+        ("photo GT/{}.jpg", "2"),
+        ("photo GT/{}.jpg", "9"),
+        ("grey depth/{}.png", "123"),
+        ("photo depth/{}.jpg", "123"),
+        ("grey D/{}.bmp", "123"),
+        ("photo T/{}.jpg", "123"),
+        ("edge edges/{}.png", "123"),
+        ("edge GT_edge/{}.png", "123"),
+        ("edge GT/{}_edge.png", "123"),
+        ("grey trimaps/{}.png", "123"),
+        ("grey RGB/{}_depth.png", "123"),
+    ],
+)
+def test_side_data_and_strays_change_nothing(extra, names):
+    make("photo RGB/{}.jpg", "mask GT/{}.png")
+    make(extra, names=names)
+    expected = [(f"RGB/{name}.jpg", f"GT/{name}.png") for name in "123"]
+    for dataset in find_photos(["in"]), find_masks("in"), find_photos(["in/RGB"], "in/GT"):
+        assert (dataset.names, pairs(dataset)) == (["1", "2", "3"], expected)
+    assert find_masks("in/GT").names == ["1", "2", "3"]
+    assert "Passed over" in find_photos(["in"]).describe()
+
+
+def test_edges_are_not_masks_even_where_there_are_none():
+    make("photo images/{}.jpg", "edge edge/{}.png")
+    assert pairs(find_photos(["in"])) == [(f"images/{name}.jpg", None) for name in "123"]
+
+
+def test_photos_in_a_folder_with_such_a_word_are_photos():
+    make("photo depth of field/{}.jpg", "photo portraits/{}.jpg")
+    assert len(find_photos(["in"])) == 6
+
+
+def test_two_photos_never_share_a_mask():
+    make("photo train/images/{}.jpg", "mask train/masks/{}.png", "photo test/images/{}.jpg")
+    assert [mask for _, mask in pairs(find_photos(["in"]))][:4] == [None] * 3 + [
+        "train/masks/1.png"
+    ]
+    make("photo train/images-2/{}.jpg")
+    with pytest.raises(InputError, match=r"masks/1\.png fits both .* and .*; give the folder"):
+        find_photos(["in"])
 
 
 def test_photos_are_not_taken_for_masks():

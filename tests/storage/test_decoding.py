@@ -1,17 +1,23 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
+from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 
 from hca_storage import BadFileError, read_image
-from hca_storage.masks import decode_map, decode_mask
+from hca_storage.masks import decode_map
+from hca_storage.opening import open_header
 from hca_storage.photos import decode_photo
-from support import scene
+from support import STORED, scene
 
 PHOTO, MASK = scene(0)
 LOSSLESS = {"PNG": {}, "BMP": {}, "TIFF": {}, "WEBP": {"lossless": True}}
@@ -19,17 +25,6 @@ LOSSY = {
     "JPEG": {"quality": 100, "subsampling": 0},
     "AVIF": {"quality": 100, "subsampling": "4:4:4"},
     "HEIF": {"quality": -1, "chroma": 444},
-}
-# How a camera stores an upright picture under each EXIF orientation.
-STORED = {
-    1: lambda a: a,
-    2: np.fliplr,
-    3: lambda a: np.rot90(a, 2),
-    4: np.flipud,
-    5: lambda a: a.swapaxes(0, 1),
-    6: lambda a: np.rot90(a, 1),
-    7: lambda a: np.rot90(a, 2).swapaxes(0, 1),
-    8: lambda a: np.rot90(a, -1),
 }
 
 
@@ -83,8 +78,98 @@ def test_a_colour_profile_is_applied():
 
 
 def test_what_hides_under_transparency_does_not_matter():
-    decoded = decode_photo(encoded(np.dstack([PHOTO, MASK * np.uint8(255)])))
-    assert (decoded == np.where(MASK[..., None], PHOTO, 255)).all()
+    Path("a.png").write_bytes(encoded(np.dstack([PHOTO, MASK * np.uint8(255)])))
+    assert (read_image("a.png") == np.where(MASK[..., None], PHOTO, 255)).all()
+    assert (read_image("a.png", alpha=True)[..., 3] == MASK * 255).all()
+
+
+def tiff(array, **options):
+    buffer = io.BytesIO()
+    tifffile.imwrite(buffer, array, **options)
+    return buffer.getvalue()
+
+
+def npy(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_deep_files_equal_their_8_bit_twins(bits):
+    deep, white = PHOTO.astype(np.uint16) << (bits - 8), 2**bits - 1
+    opaque = np.full(MASK.shape, 65535, np.uint16)
+    for content in (
+        tiff(deep),
+        tiff(deep, byteorder=">", compression="lzw", tile=(32, 32)),
+        tiff(np.moveaxis(deep, 2, 0), photometric="rgb", planarconfig="separate"),
+        tiff(np.dstack([deep, opaque]), photometric="rgb", extrasamples=["unassalpha"]),
+        tiff(PHOTO / np.float32(255), photometric="rgb"),
+        imagecodecs.png_encode(deep),
+    ):
+        assert (decode_photo(content) == PHOTO).all()
+    brightest = PHOTO.max(axis=2)
+    brightest[0, 0] = 0  # so that the inverted samples reach the top of their range too
+    grey = brightest.astype(np.uint16) << (bits - 8)
+    for content in tiff(grey), encoded(grey), tiff(white - grey, photometric="miniswhite"):
+        assert (decode_photo(content) == brightest[..., None]).all()
+
+
+@pytest.mark.parametrize("orientation", STORED)
+def test_deep_files_are_turned_upright(orientation):
+    stored = np.ascontiguousarray(STORED[orientation](PHOTO)) * np.uint16(257)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    assert (decode_photo(tiff(stored, extratags=[(0x0112, "H", 1, orientation)])) == PHOTO).all()
+    assert (decode_photo(encoded(stored[..., 0], exif=exif)) == PHOTO[..., :1]).all()
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+@pytest.mark.parametrize(
+    ("primaries", "curve", "stored", "shown"),
+    [
+        (1, 13, (200, 60, 60), (200, 60, 60)),
+        (12, 13, (200, 60, 60), (217, 42, 52)),  # Display P3
+        (12, 13, (234, 51, 35), (255, 0, 0)),  # sRGB's red in it, by CSS Color 4
+        (9, 16, (148, 148, 148), (252, 252, 252)),  # paper white, 58% in PQ (BT.2408)
+        (9, 16, (97, 97, 97), (101, 101, 101)),  # its grey card, 26 of 203 nits
+        (9, 18, (191, 191, 191), (252, 252, 252)),  # paper white, 75% in HLG
+    ],
+)
+def test_colour_tags_are_applied(kind, primaries, curve, stored, shown):
+    flat = np.full((16, 16, 3), stored, np.uint8)
+    if kind == "AVIF":
+        content = imagecodecs.avif_encode(flat, 100, primaries=primaries, transfer=curve)
+    else:
+        content = encoded(flat, kind, color_primaries=primaries, transfer_characteristics=curve)
+    assert decode_photo(content)[8, 8] == pytest.approx(shown, abs=4)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_without_its_end_marker_is_whole(progressive):
+    content = encoded(PHOTO, "JPEG", progressive=progressive)
+    for cut in 1, 2:
+        assert (decode_photo(content[:-cut]) == decode_photo(content)).all()
+
+
+def test_long_xmp_is_no_fault():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_itxt("XML:com.adobe.xmp", "edit " * 1_000_000, zip=True)
+    assert (decode_photo(encoded(PHOTO, pnginfo=notes)) == PHOTO).all()
+
+
+def test_pillows_limits_are_left_as_they_were():
+    Path("a.png").write_bytes(encoded(PHOTO))
+    program = (
+        "from PIL import Image, PngImagePlugin as Png\n"
+        "limits = lambda: (Image.MAX_IMAGE_PIXELS, Png.MAX_TEXT_CHUNK, Png.MAX_TEXT_MEMORY)\n"
+        "before = limits()\n"
+        "from hca_storage import read_image\n"
+        "read_image('a.png')\n"
+        "assert limits() == before"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert open_header(png_claiming(15_000, 15_000)).size == (15_000, 15_000)
 
 
 def png_claiming(width, height):
@@ -99,7 +184,11 @@ def png_claiming(width, height):
         (b"", "empty file"),
         (b"<html>404</html>", "not an image"),
         (encoded(PHOTO, "JPEG")[:3000], "truncated JPEG"),
+        (encoded(PHOTO, "JPEG")[:-5], "truncated JPEG"),
+        (encoded(PHOTO, "JPEG", progressive=True)[:-5], "truncated JPEG"),
         (encoded(PHOTO)[:3000], "truncated PNG"),
+        (tiff(PHOTO * np.uint16(257))[:3000], "(truncated|damaged) TIFF"),
+        (encoded(PHOTO, "HEIF", transfer_characteristics=17, color_primaries=1), "transfer curve"),
         (png_claiming(20_000, 20_000), "limit of 250 megapixels"),
         (png_claiming(90_000, 90_000), "limit of 250 megapixels"),
     ],
@@ -111,36 +200,34 @@ def test_bad_files_are_named_with_their_cause(tmp_path, content, reason):
         read_image(tmp_path / "bad.jpg")
 
 
-def palette(colours):
-    image = Image.fromarray(MASK.astype(np.uint8)).convert("P")
-    image.putpalette(colours)
-    return image
-
-
-MASK_FORMS = {
-    "0/255": encoded(MASK * np.uint8(255)),
-    "0/1": encoded(MASK.astype(np.uint8)),
-    "1-bit": encoded(MASK),
-    "dark red palette": encoded(palette([0, 0, 0, 128, 0, 0])),
-    "inverted palette order": encoded(Image.fromarray(MASK * np.uint8(255)).quantize(2)),
-    "RGB": encoded(np.dstack([MASK * np.uint8(255)] * 3)),
-    "alpha": encoded(np.dstack([PHOTO * 0, MASK * np.uint8(255)])),
-    "16-bit": encoded(MASK * np.uint16(65535)),
-    "16-bit 0/255": encoded(MASK * np.uint16(255)),
-    "16-bit 0/1": encoded(MASK.astype(np.uint16)),
-    "JPEG": encoded(MASK * np.uint8(255), "JPEG", quality=60),
-    "graded": encoded(np.where(MASK, 129, 128).astype(np.uint8)),
-}
-
-
-@pytest.mark.parametrize("form", MASK_FORMS)
-def test_masks_have_the_same_foreground(form):
-    assert (decode_mask(MASK_FORMS[form]) == MASK).all()
-
-
 def test_maps():
     grey = PHOTO[..., 0]
     for twin in grey, grey.astype(np.uint16) * 257, np.dstack([grey] * 3):
         assert (decode_map(encoded(twin)) == grey).all()
-    with pytest.raises(BadFileError, match="colour"):
-        decode_map(encoded(PHOTO))
+    grey = np.where(MASK, 255, grey).astype(np.uint8)
+    shares = grey / 255
+    for content in (
+        *map(npy, [grey, shares, shares[None, None].astype(np.float16), shares[..., None]]),
+        *map(npy, [grey.astype(np.int64), grey.astype(np.float32), shares * 1.0000002 - 1e-7]),
+        tiff(shares * 1.0000002),
+        encoded((shares * 1.0000002).astype(np.float32), "TIFF"),
+        encoded(grey.astype(np.uint16) << 4),
+    ):
+        assert (decode_map(content) == grey).all()
+    assert (decode_map(npy(MASK)) == MASK * 255).all()
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (encoded(PHOTO), "colour"),
+        (npy(MASK * 14.0 - 7), "logits"),
+        (npy(np.where(MASK, np.nan, 0)), "nan"),
+        (npy(PHOTO), "not one grey picture"),
+        (npy(np.array([{}])), "damaged .npy"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_map_is_refused(content, reason):
+    with pytest.raises(BadFileError, match=reason):
+        decode_map(content)

@@ -24,14 +24,43 @@ json_option = click.option(
 store_option = click.option(
     "--store", metavar="URL", help="The cache.  [default: $HCA_STORE or .hca]"
 )
-masks_option = click.option(
-    "--masks", metavar="DIR", help="Masks, if they are not with the photos."
+
+
+def _mask_values(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    from hca_flows.cli.assignments import parse_assignment
+
+    return parse_assignment(f"{option.name}={text}")[1]
+
+
+mask_options = group_of(
+    click.option("--masks", metavar="DIR", help="The masks, if they are not with the photos."),
+    click.option(
+        "--mask-foreground",
+        metavar="WHICH",
+        callback=_mask_values,
+        help="The object in a mask: bright, dark, nonzero, or values such as 1,2.  [default: auto]",
+    ),
+    click.option(
+        "--mask-ignore", metavar="VALUES", callback=_mask_values, help="Left out of the scores."
+    ),
+    click.option(
+        "--mask-orientation",
+        type=click.Choice(["auto", "upright", "stored"]),
+        help="Whether masks were drawn after the photo's EXIF rotation, or before.",
+    ),
+    flag("--mask-stretch", help="Score maps whose proportions differ from their masks'."),
 )
 common_option = flag("--common", help="Only the names that every folder has.")
 
 work_options = group_of(
     store_option,
-    click.option("--workers", type=int, help="Local worker processes.  [default: one a core]"),
+    click.option(
+        "--workers",
+        type=int,
+        help="Local worker processes.  [default: one a core, as memory allows]",
+    ),
     click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster."),
     click.option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps."),
     click.option("--batch-size", type=int, help="Images in a task.  [default: 64]"),
@@ -71,7 +100,4 @@ export_options = group_of(
     ),
     click.option("--aspect", metavar="W:H", help="Of the crops.  [default: 1:1]"),
 )
-
-
-def out_option(required: bool = True) -> Decorator:
-    return click.option("--out", metavar="DIR", required=required, help="Where results go.")
+out_option = click.option("--out", metavar="DIR", help="Where results go.")

@@ -12,7 +12,7 @@ from hca_flows.cli.flags import (
     export_options,
     flag,
     json_option,
-    masks_option,
+    mask_options,
     method_options,
     out_option,
     run_options,
@@ -30,9 +30,9 @@ DEMO_PHOTOS = (
 
 
 @click.command()
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@out_option()
-@masks_option
+@click.argument("inputs", metavar="INPUT...", nargs=-1)
+@out_option
+@mask_options
 @method_options
 @export_options
 @run_options
@@ -42,28 +42,28 @@ def run(as_json: bool, **flags: Any) -> int:
     Each INPUT is a file, a folder or a dataset's root, local or at a URL. Photos that have a mask
     are scored. For the subjects on a transparent ground, add --export cutout.
     """
-    return call("run", as_json, flags)
+    return call("run", as_json, flags, "inputs", "out")
 
 
 @click.command()
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.option("--maps", metavar="DIR", required=True, help="The maps to improve.")
-@out_option()
-@masks_option
+@click.argument("inputs", metavar="INPUT...", nargs=-1)
+@click.option("--maps", metavar="DIR", help="The maps to improve.")
+@out_option
+@mask_options
 @common_option
 @method_options
 @export_options
 @run_options
 def refine(as_json: bool, **flags: Any) -> int:
     """Improve another method's maps of the photos in INPUT."""
-    return call("refine", as_json, flags)
+    return call("refine", as_json, flags, "inputs", "maps", "out")
 
 
 @click.command()
-@click.option("--maps", metavar="DIR", multiple=True, required=True, help="Once for each method.")
-@out_option()
+@click.option("--maps", metavar="DIR", multiple=True, help="Once for each method.")
+@out_option
 @click.option("--images", metavar="DIR", help="The photos, to refine each map first.")
-@masks_option
+@mask_options
 @flag("--mca", help="Use the earlier Multi-layer Cellular Automata.")
 @common_option
 @method_options
@@ -71,12 +71,12 @@ def refine(as_json: bool, **flags: Any) -> int:
 @run_options
 def fuse(as_json: bool, **flags: Any) -> int:
     """Combine several methods' maps into one."""
-    return call("fuse", as_json, flags)
+    return call("fuse", as_json, flags, "maps", "out")
 
 
 @click.command()
-@click.argument("inputs", metavar="IMAGES...", nargs=-1, required=True)
-@click.option("--out", metavar="FILE", required=True, help="Such as prior.safetensors.")
+@click.argument("inputs", metavar="IMAGES...", nargs=-1)
+@click.option("--out", metavar="FILE", help="Such as prior.safetensors.")
 @set_option
 @run_options
 def fit(as_json: bool, **flags: Any) -> int:
@@ -86,7 +86,7 @@ def fit(as_json: bool, **flags: Any) -> int:
     """
     from hca_flows.cli.printing import show
 
-    return show(hca_flows.fit(**keywords(flags)), as_json)
+    return show(hca_flows.fit(**keywords(flags, "inputs", "out")), as_json)
 
 
 @click.command()

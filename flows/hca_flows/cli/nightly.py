@@ -13,7 +13,7 @@ from hca_flows.cli.flags import flag, out_option, work_options
 @click.argument("config", metavar="CONFIG.toml")
 @flag("--once", help="Run one night now, and exit with 3 on a regression.")
 @flag("--accept", help="Make the latest night the baseline.")
-@out_option(required=False)
+@out_option
 @work_options
 def nightly(config: str, once: bool, accept: bool, as_json: bool, **flags: Any) -> int:
     """Evaluate on a schedule, against a baseline.

@@ -100,9 +100,10 @@ def _show_run(summary: Summary, report: str | None) -> None:
         print_metrics(summary.metrics)
         if summary.scored < summary.images:
             echo(f"Scores cover {summary.scored} of the {summary.images} images.")
-    for method, count in summary.resized.items():
-        if count:
-            echo(printable(f"{count} maps of {method} were resized to their masks."))
+    for method, names in summary.resized_files.items():
+        echo(
+            f"{len(names)} maps of {printable(method)} were resized to their masks: {_some(names)}."
+        )
     if summary.deleted:
         echo(f"Deleted: {_some(summary.deleted)}.")
     done = summary.images - len(summary.failed)

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from hca_flows.cli.calling import call, keywords
+from hca_flows.cli.calling import call, keywords, only_given
 from hca_flows.cli.flags import (
     common_option,
-    masks_option,
+    mask_options,
     method_options,
     out_option,
     run_options,
@@ -17,42 +17,40 @@ from hca_flows.cli.flags import (
 
 @click.command("eval")
 @click.option("--maps", metavar="DIR", multiple=True, help="Once for each method.")
-@click.option("--masks", metavar="DIR", help="The masks, or the dataset's root.")
+@mask_options
 @click.option("--images", metavar="DIR", help="Photos, for the report.")
-@out_option(required=False)
+@out_option
 @common_option
 @run_options
 def evaluate(as_json: bool, **flags: Any) -> int:
     """Score folders of maps against masks.
 
-    With --out you also get a report, and in report/ a LaTeX table and plots.
+    --masks may be a dataset's root. With --out you also get a report, and in report/
+    a LaTeX table and plots.
     For several datasets, give a --config with a [datasets.NAME] table for each.
     """
-    from hca_flows.api import evaluate
     from hca_flows.cli.printing import show
-    from hca_flows.suite import evaluate_suite
+    from hca_flows.config import read_config
+    from hca_flows.suite import Suite, evaluate_suite
 
-    if flags["config"] and not flags["maps"] and not flags["masks"]:
-        given = {name: value for name, value in flags.items() if value and name != "config"}
-        summary = evaluate_suite(flags["config"], **given)
-    elif flags["maps"] and flags["masks"]:
-        summary = evaluate(**keywords(flags))
-    else:
-        raise click.UsageError("give --maps and --masks, or a --config that lists datasets")
-    return show(summary, as_json, flags["out"] and f"{flags['out']}/report.html")
+    given = only_given(flags)
+    path = given.pop("config", None)
+    if not path or given.keys() & {"maps", "masks"} or "datasets" not in read_config(path):
+        return call("evaluate", as_json, flags, "maps", "masks")
+    suite = Suite.read(path, **given)
+    return show(evaluate_suite(suite), as_json, suite.out and f"{suite.out}/report.html")
 
 
 @click.command()
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.argument("inputs", metavar="INPUT...", nargs=-1)
 @click.option(
     "--vary",
     metavar="KEY=A,B,C",
     multiple=True,
-    required=True,
     help="Values to try; once for each setting. Lists go in brackets: KEY=[1,2],[1,3].",
 )
-@out_option()
-@masks_option
+@out_option
+@mask_options
 @click.option("--rank-by", metavar="METRIC", help="[default: max_f]")
 @method_options
 @run_options
@@ -63,14 +61,16 @@ def sweep(as_json: bool, vary: tuple[str, ...], **flags: Any) -> int:
     """
     from hca_flows.cli.assignments import parse_values
 
-    return call("sweep", as_json, {**flags, "vary": dict(map(parse_values, vary))})
+    return call(
+        "sweep", as_json, {**flags, "vary": dict(map(parse_values, vary))}, "inputs", "vary", "out"
+    )
 
 
 @click.command()
 @click.argument("name")
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@out_option()
-@masks_option
+@click.argument("inputs", metavar="INPUT...", nargs=-1)
+@out_option
+@mask_options
 @click.option("--maps", metavar="DIR", multiple=True, help="For refinement and fusion.")
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Use every Nth image.")
 @common_option
@@ -88,7 +88,7 @@ def experiment(as_json: bool, **flags: Any) -> int:
     from hca_flows.cli.printing import print_table, show
     from hca_flows.experiments.runner import columns, experiment
 
-    rows, summary = experiment(**keywords(flags))
+    rows, summary = experiment(**keywords(flags, "inputs", "out"))
     if as_json or summary.failed or not rows:
         return show(summary, as_json, rows=rows)
     print_table(columns(rows), ([row.get(key, "") for key in columns(rows)] for row in rows))

@@ -11,7 +11,7 @@ from hca_flows.children import Child
 from hca_flows.experiments.catalogue import EXPERIMENTS, Experiment, Setup
 from hca_flows.inputs import Folders, Locations, attach_maps, find_scored_photos, listed, named
 from hca_flows.job import Job
-from hca_flows.options import Options
+from hca_flows.options import split_keywords
 from hca_flows.pipeline import execute
 from hca_flows.report.plots import figure_files, line_figure
 from hca_flows.report.tables import csv_bytes
@@ -44,7 +44,7 @@ def experiment(
     """Write ``out/name.csv``, ``.pdf`` and ``.svg``, from each ``every``-th image."""
     if name not in EXPERIMENTS:
         raise SettingsError(f"unknown experiment {name!r}; {suggest(name, list(EXPERIMENTS))}")
-    chosen, how = EXPERIMENTS[name], Options().updated(options)
+    chosen, (how, stated) = EXPERIMENTS[name], split_keywords(options)
     if len(listed(maps)) < chosen.needs_maps:  # type: ignore[arg-type]
         raise InputError(f"{name} needs --maps, at least {chosen.needs_maps}")
     dataset = find_scored_photos(inputs, masks) if chosen.is_scored else find_photos(listed(inputs))
@@ -56,7 +56,7 @@ def experiment(
 
     summary = Summary(images=len(dataset))
     if chosen.is_scored:
-        summary = execute(Job(f"experiment {name}", dataset, graphs), how)
+        summary = execute(Job(f"experiment {name}", dataset, graphs, masks=stated), how)
     if how.dry_run or (chosen.is_scored and not summary.metrics):
         return [], summary
     rows: list[Row] = [

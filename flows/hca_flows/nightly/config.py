@@ -10,7 +10,7 @@ from pydantic import Field, SecretStr, field_validator
 
 from hca_core.metrics import PER_IMAGE
 from hca_core.settings import Settings, SettingsError, suggest
-from hca_flows.config import beside, read_config
+from hca_flows.config import read_config
 from hca_flows.suite import Name, Suite
 from hca_storage.folders import Location
 from hca_storage.store import default_store
@@ -97,9 +97,6 @@ class Reporting(NamedTuple):
         for key, value in table.items() if isinstance(table, dict) else ():
             with suppress(SettingsError):
                 nightly = nightly.updated({key: value})
-        given = {
-            k: beside(path, config[k]) for k in ("store", "out") if isinstance(config.get(k), str)
-        }
-        given |= overrides
-        clean, dry_run = (bool((config | overrides).get(key)) for key in ("clean", "dry_run"))
+        given = config | overrides
+        clean, dry_run = (bool(given.get(key)) for key in ("clean", "dry_run"))
         return cls(nightly, given.get("store") or default_store(), given.get("out"), clean, dry_run)

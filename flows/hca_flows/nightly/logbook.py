@@ -5,6 +5,7 @@ Each of the three is tried whatever became of the others.
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hca_flows.errors import classified
@@ -65,18 +66,24 @@ class Logbook:
 
     def close(self, night: Night) -> None:
         """Raises if a night that had no error cannot be recorded, after telling of that."""
-        fault = None
         # The night that is running will draw the trend, with one that it kept out.
-        steps = [self._record] if night.skipped else [self._draw_trend, self._record]
-        for step in steps if self.reporting.store else ():
-            try:
-                step(night)
-            except Exception as error:
-                if not night.error:
-                    fault, night.error = error, first_line(error)
-        self._notify(night)
-        if fault:
+        fault = None if night.skipped else self._attempt(self._draw_trend, night)
+        self._notify(night)  # before the record, so that a kill between them tells twice, not never
+        if late_fault := self._attempt(self._record, night):
+            self._notify(night)
+        if fault := fault or late_fault:
             raise fault
+
+    def _attempt(self, step: Callable[[Night], None], night: Night) -> Exception | None:
+        """The step's error, if it becomes the night's first."""
+        try:
+            if self.reporting.store:
+                step(night)
+        except Exception as error:
+            if not night.error:
+                night.error = first_line(error)
+                return error
+        return None
 
     def close_killed(self) -> list[Record]:
         """Tell of the nights that never ended. Call it only while no night can be running."""

@@ -43,12 +43,17 @@ def _render_report(finished: Finished) -> dict[str, bytes]:
         images=len(job.dataset),
         scored=len(finished.scored),
         failed=finished.failed,
-        resized={method: each.resized for method, each in evaluations.items() if each.resized},
+        resized={method: _resized(finished, method) for method in evaluations},
+        masks=job.survey.describe() if job.survey else "",
         comparison=comparison,
         curves=[svg_uri(files[name]) for name in ("pr.svg", "f.svg") if name in files],
         gallery=gallery(finished, ratings),
     )
     return {"report.html": page, **{f"report/{name}": raw for name, raw in files.items()}}
+
+
+def _resized(finished: Finished, method: str) -> list[str]:
+    return list(map(finished.job.dataset.file_name, finished.evaluations[method].resized))
 
 
 def _per_image_csv(finished: Finished, ratings: dict[int, float]) -> bytes:
@@ -74,7 +79,8 @@ def _scores_json(finished: Finished, comparison: Comparison) -> bytes:
             "metrics": evaluation.metrics,
             "margins": comparison.margins[method],
             "differences": comparison.differences[method],
-            "resized": evaluation.resized,
+            "resized": len(evaluation.resized),
+            "resized_files": _resized(finished, method),
             "curves": {name: curve.round(6).tolist() for name, curve in evaluation.curves.items()},
         }
         for method, evaluation in finished.evaluations.items()

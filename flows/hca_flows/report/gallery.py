@@ -83,14 +83,14 @@ def small_pictures(
     finished: Finished, columns: list[Node | Source], items: np.ndarray
 ) -> dict[int, list[str | None]]:
     """For each item, a data URI for each column. Photos must come before superpixels."""
-    files = finished.job.dataset.files
     pictures: dict[int, list[str | None]] = {item: [] for item in items.tolist()}
     photos: dict[int, Any] = {}
     for given in columns:
         small: dict[int, Any] = {}
         if isinstance(given, Source):
-            chosen = [files[given.role][item] for item in pictures]
-            small = dict(zip(pictures, read_small(chosen, given.kind), strict=True))
+            small = dict(
+                zip(pictures, read_small(finished.job, given, list(pictures)), strict=True)
+            )
             photos = small if given == IMAGE else photos
         else:
             for item, array in finished.read(given, items):

@@ -1,24 +1,30 @@
 """Small pictures for pages."""
 
 import warnings
-from functools import partial
 
 import cv2
 import numpy as np
 
+from hca_core.ground_truth import upright
+from hca_core.mask_conventions import classify
+from hca_core.proportions import are_alike
 from hca_core.resizing import resize
+from hca_core.stage import IMAGE, MASK, Source, UnfitInputError
+from hca_flows.decoders import decode_image
+from hca_flows.job import Job
+from hca_flows.mask_survey import HEADER_BYTES, MaskSurvey
 from hca_flows.report.page import data_uri
-from hca_flows.steps import DECODERS
 from hca_storage.concurrency import in_threads
 from hca_storage.encoding import encode_picture
 from hca_storage.errors import BadFileError
-from hca_storage.folders import File
-from hca_storage.opening import open_upright
-from hca_storage.photos import to_rgb
+from hca_storage.masks import decode_map, decode_mask
+from hca_storage.opening import open_header
+from hca_storage.photos import decode_orientation
 from hca_storage.sampling import contents
 
 DECODING_THREADS = 2  # each may hold a whole mask
 SIDE = 200
+MASK_SHADES = np.array([0, 255, 110], dtype=np.uint8)  # background, object, ignored
 OUTLINE = np.array([255, 214, 64], dtype=np.uint8)
 
 
@@ -27,21 +33,42 @@ def shrink(array: np.ndarray) -> np.ndarray:
     return resize(array, tuple(max(1, round(length * scale)) for length in array.shape[:2]))
 
 
-def read_small(files: list[File | None], kind: str) -> list[np.ndarray | None]:
+def read_small(job: Job, source: Source, items: list[int]) -> list[np.ndarray | None]:
     """None for a file that is missing or bad: a picture in a report is not worth a failure."""
-    raw = contents([file.url if file else "" for file in files])
+
+    def urls(role: str) -> list[str]:
+        files = job.dataset.files.get(role)
+        return [file.url if files and (file := files[item]) else "" for item in items]
+
+    def decode(pair: tuple[bytes, bytes]) -> np.ndarray | None:
+        content, photo = pair
+        try:
+            if source == MASK and job.survey:
+                return _small_mask(job.survey, content, photo)
+            return shrink(
+                decode_image(content, SIDE // 2) if source == IMAGE else decode_map(content)
+            )
+        except (BadFileError, UnfitInputError):
+            return None
+
+    photos = contents(urls(IMAGE.role) if source == MASK else [""] * len(items), HEADER_BYTES)
+    pairs = zip(contents(urls(source.role)), photos, strict=True)
     with warnings.catch_warnings():  # the threads may restore each other's filters
-        return list(in_threads(partial(_decode_small, kind), raw, DECODING_THREADS))
+        return list(in_threads(decode, pairs, DECODING_THREADS))
 
 
-def _decode_small(kind: str, content: bytes) -> np.ndarray | None:
-    try:
-        if kind == "image":
-            return shrink(to_rgb(open_upright(content, at_least=SIDE // 2)))
-        array = DECODERS[kind](content)
-        return shrink(array * np.uint8(255) if kind == "mask" else array)
-    except BadFileError:
-        return None
+def _small_mask(survey: MaskSurvey, content: bytes, photo: bytes) -> np.ndarray:
+    """As it was scored."""
+    mask, orientation = decode_mask(content), int(decode_orientation(photo))
+    small = shrink(MASK_SHADES[classify(mask, survey.convention)])
+    is_stored = survey.alignment.orientation == "stored"
+    if orientation > 4 and small.shape[0] != small.shape[1]:
+        is_stored = are_alike(mask["values"].shape, open_header(photo).size[::-1])
+    return (
+        np.ascontiguousarray(upright(small, orientation))
+        if is_stored and not mask["is_upright"]
+        else small
+    )
 
 
 def outline(labels: np.ndarray, photo: np.ndarray) -> np.ndarray:
