@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint lock bench
 
 demo: .venv/installed
 	$(BIN)/hca demo
@@ -14,6 +14,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After a change to a stage: see docs/architecture.md.
+lock: .venv/installed-dev
+	$(BIN)/python tests/released_stages.py
 
 # DATA is a folder that holds ECSSD; see docs/speed.md.
 bench: .venv/installed-dev

@@ -11,11 +11,11 @@ import time
 from multiprocessing import get_context
 from pathlib import Path
 
-from hca_core.hardware import best_precision, resolve_device
+from hca_core.basics.hardware import fit_precisions, resolve_device
 from hca_core.methods import configure
 from hca_core.stage import IMAGE, stepwise
-from hca_flows.tether import ONE_THREAD
-from hca_storage.photos import decode_photo
+from hca_flows.runtime.services.supervised import ONE_THREAD
+from hca_storage.images.photos import decode_photo
 
 BATCH = 64
 folder, method, *assignments = sys.argv[1:]
@@ -44,5 +44,5 @@ if __name__ == "__main__":
         everyone.wait(timeout=300)
         start = time.perf_counter()
         rate = sum(pool.map(count_maps, batches, chunksize=1)) / (time.perf_counter() - start)
-    place = f"{resolve_device('auto')} in {best_precision()}, with {cores} cores"
+    place = f"{resolve_device('auto')} in {fit_precisions()[0]}, with {cores} cores"
     print(f"{method} on {place}: {rate:.1f} images/s")

@@ -29,10 +29,13 @@ from support import TESTS, computed, have_ended, make_dataset, maps_in, running,
 IMAGES = 96
 HUNG_SECONDS = 90
 RUN = ["run", "photos", "--method", "bsca", "--set", "superpixels.scales=200,300"]
-SERVERS = {"Prefect server": "hca_flows.serve_prefect", "Dask scheduler": "hca_flows.serve_dask"}
+SERVERS = {
+    "Prefect server": "hca_flows.runtime.services.serve_prefect",
+    "Dask scheduler": "hca_flows.runtime.services.serve_dask",
+}
 PARTS_OF_A_SCHEDULE = {
-    "schedule's server": "hca_flows.serve_prefect",
-    "schedule's runner": "hca_flows.nightly.runner",
+    "schedule's server": "hca_flows.runtime.services.serve_prefect",
+    "schedule's runner": "hca_flows.evaluation.nightly.runner",
     "night": "prefect.engine",
 }
 
@@ -71,7 +74,7 @@ def strike_a_run(process: psutil.Popen) -> str | None:
     targets = {
         "client": [process],
         "everything": [process, *family],
-        "worker": [*running(family, "hca_flows.children"), *forked][:1],
+        "worker": [*running(family, "hca_flows.runtime.executors.children"), *forked][:1],
         **{name: running(family, module) for name, module in SERVERS.items()},
     }
     if process.poll() is not None:

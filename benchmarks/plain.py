@@ -3,6 +3,7 @@
 python benchmarks/plain.py SCRIPT ARGUMENTS...
 """
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -231,7 +232,9 @@ def py_sod_metrics(maps, masks):
 
 def prefect_server():
     """Start Prefect's own temporary server."""
-    import hca_flows.prefect_server  # noqa: F401  # isort: skip
+    from hca_flows.runtime.services.environment import NO_PHONING_HOME
+
+    os.environ.update(NO_PHONING_HOME)
     from prefect.server.api.server import SubprocessASGIServer
 
     SubprocessASGIServer().start(timeout=120)

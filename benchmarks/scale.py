@@ -15,14 +15,14 @@ from PIL import Image
 
 from common import HCA, HERE, best_of, choose, hca, peak_megabytes, row, scratch, timed
 from hca_core.methods import configure
-from hca_core.metrics import scores
+from hca_core.metrics.scores import scores
 from hca_flows import run
-from hca_flows.cluster import Cluster
-from hca_flows.job import Job
 from hca_flows.options import Options
-from hca_flows.pipeline import Run
-from hca_storage.datasets import find_photos
-from hca_storage.packs import PackWriter
+from hca_flows.plan.job import Job
+from hca_flows.runtime.executors.cluster import Cluster
+from hca_flows.runtime.run import Run
+from hca_storage.datasets.dataset import find_photos
+from hca_storage.store.packs import PackWriter
 from support import load, scene
 
 STAGES = ["features", "prior", "superpixels200", "superpixels300", "superpixels600"]
@@ -53,7 +53,7 @@ def fill_store() -> None:
     job = Job("run", find_photos(["data"]), {"hca-dino": method.graph()})
     job.rating = method.confidence()
     options = Options(batch_size=64)
-    planner = Run(job, options, Cluster(options)).planner
+    started = Run(job, options, Cluster(options))
     mask = scene(0, (24, 32))[1]
     results = {
         "confidence": np.array(0.5),
@@ -61,13 +61,13 @@ def fill_store() -> None:
         "scores": scores.function(mask * np.uint8(255), mask),
     }
     wanted = None if job.scores else ("sca", "confidence", "finish")  # all that plans read
-    for step, todo in planner.plan().todo.items():
+    for step, todo in started.first_plan.todo.items():
         if wanted is None or step.name in wanted:
-            subjects = planner.subjects(step)[todo].astype(str).tolist()
-            for start in range(0, len(subjects), options.batch_size):
-                writer = PackWriter(planner.store, step.recipe)
-                for subject in subjects[start : start + options.batch_size]:
-                    writer.add(subject, results.get(step.name, np.zeros((2, 2), np.uint8)))
+            input_hashes = started.state.keyed.input_hashes(step)[todo].astype(str).tolist()
+            for start in range(0, len(input_hashes), options.batch_size):
+                writer = PackWriter(started.store, step.stage_key)
+                for input_hash in input_hashes[start : start + options.batch_size]:
+                    writer.add(input_hash, results.get(step.name, np.zeros((2, 2), np.uint8)))
                 writer.commit()
 
 

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import HCA, HERE, best_of, choose, hca, row, scratch, timed
-from hca_core.hardware import best_precision, gpu_count
-from hca_flows.tether import ONE_THREAD
+from hca_core.basics.hardware import fit_precisions, gpu_count
+from hca_flows.runtime.services.supervised import ONE_THREAD
 
 PLAIN = sys.executable, HERE / "plain.py"
 DINO = "--method", "hca-dino"
@@ -62,7 +62,7 @@ def pipeline(ecssd: Path) -> None:
     plain = plain_for_1000("hca_dino", ecssd, 100)
     row("`hca-dino` on ECSSD, against a plain script", first, plain, "s", f"{plain / first:.1f}×")
 
-    has_bf16 = best_precision() == "bfloat16"  # timm has no int8 of its own
+    has_bf16 = fit_precisions()[0] == "bfloat16"  # timm has no int8 of its own
     bare, eager = (
         network_seconds(ecssd, "bfloat16" if has_bf16 else "float32"),
         network_seconds(ecssd),

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hca_core.arrays import as_pixels
+from hca_core.basics.scaling import from_grey
+from hca_core.image.arrays import as_pixels
+from hca_core.image.transparency import flattened
 from hca_core.methods import DEFAULT_METHOD, configure
-from hca_core.scaling import from_grey
 from hca_core.stage import IMAGE, OPAQUE, RGBA, evaluate
-from hca_core.transparency import flattened
 
 
 def saliency(

@@ -5,17 +5,17 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 
 from hca_core.cca import CcaSettings, cca
-from hca_core.colour import GridSettings, lab_grid
-from hca_core.confidence import confidence
-from hca_core.finish import FinishSettings, finish
-from hca_core.imported import cropped_map
+from hca_core.image.colour import GridSettings, lab_grid
+from hca_core.image.superpixels import SuperpixelSettings, superpixels
+from hca_core.image.working_copy import ImageSettings, working_copy
 from hca_core.method import Method
-from hca_core.refinement import GuideSettings, SpareSettings, guided_prior, spare
+from hca_core.postprocess.confidence import confidence
+from hca_core.postprocess.guided_filter import FinishSettings, finish
+from hca_core.priors.guided import GuideSettings, KeepInputSettings, guided_prior, keep_input
+from hca_core.priors.imported import cropped_map
 from hca_core.sca import ScaSettings, sca
 from hca_core.settings import suggest
-from hca_core.stage import IMAGE, RGBA, Node, Source, walk
-from hca_core.superpixels import SuperpixelSettings, superpixels
-from hca_core.working_copy import ImageSettings, working_copy
+from hca_core.stage import IMAGE, RGBA, Node, Source
 
 
 class Automata(Method):
@@ -53,8 +53,16 @@ class Automata(Method):
         return self.evolve(working, {**self.inputs(working), "prior": prior})
 
     def confidence(self) -> Node | None:
-        first_look = Automata.graph(self)  # a subclass's later looks cover other windows
-        nodes = [node for node in walk(first_look) if node.stage.name in ("prior", "sca")]
+        """How far the prior and the scales of the last pass agree."""
+        scales: list[Node] = []
+        waiting = [self.graph()]
+        while waiting and not scales:  # level by level, back from the end
+            scales = [node for node in waiting if node.stage.name == "sca"]
+            waiting = [each for node in waiting for each in node.parents if isinstance(each, Node)]
+        priors = dict.fromkeys(
+            prior for node in scales if isinstance(prior := node.inputs.get("prior"), Node)
+        )
+        nodes = [*priors, *scales]
         return confidence(maps=nodes) if len(nodes) > 1 else None
 
     def working(self) -> Node:
@@ -74,11 +82,11 @@ class GuidedAutomata(Automata):
     """Automata whose own prior is good enough to help in refining."""
 
     guide: GuideSettings = GuideSettings()
-    spare: SpareSettings = SpareSettings()
+    spare: KeepInputSettings = KeepInputSettings()
 
     def refine(self, imported: Source) -> Node:
         working = self.working()
         inputs, cropped = self.inputs(working), cropped_map(imported=imported, working=working)
         prior = guided_prior(self.guide, imported=cropped, label="guided", **inputs)
         refined = self.evolve(working, {**inputs, "prior": prior})
-        return spare(self.spare, imported=imported, refined=refined, rgba=RGBA)
+        return keep_input(self.spare, imported=imported, refined=refined, rgba=RGBA)

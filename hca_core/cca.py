@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from hca_core.compiling import kernel
-from hca_core.proportions import check_map
+from hca_core.basics.compiling import kernel
+from hca_core.basics.scaling import from_grey, min_max, sigmoid, to_grey
+from hca_core.image.proportions import check_map
 from hca_core.resizing import resize
-from hca_core.scaling import from_grey, min_max, sigmoid, to_grey
 from hca_core.settings import Settings
 from hca_core.stage import stage
 

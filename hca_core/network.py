@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 
-from hca_core.hardware import best_precision, resolve_device
+from hca_core.basics.file_versions import file_version
+from hca_core.basics.hardware import fit_precisions, resolve_device
 from hca_core.stacks import Tensors
-from hca_core.stage import Arrays
-from hca_core.weights import WeightsError, WeightsSettings, locate_weights, version_of
+from hca_core.weights import WeightsError, WeightsSettings, locate_weights
 
 if TYPE_CHECKING:
     import torch
@@ -20,7 +20,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 class NetworkSettings(WeightsSettings):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` is chosen by the hardware, once for each store and set of weights."""
+    """`auto` is chosen by the hardware, and by what the store already holds."""
 
     def on_hardware(self, best: str) -> Self:
         """With the ``best`` precision that the hardware has, if this network is fit for it."""
@@ -29,13 +29,20 @@ class NetworkSettings(WeightsSettings):
 
 
 def load_network(
-    build: Callable[[str], "torch.nn.Module"], name: str, settings: NetworkSettings, device: str
+    build: Callable[[str], "torch.nn.Module"],
+    name: str,
+    settings: NetworkSettings,
+    device: str,
+    check: Callable[[Any], None] | None = None,
 ) -> Any:
-    """``build(name)`` with the settings' weights and precision, kept for the next image."""
+    """``build(name)`` with the settings' weights and precision, kept for the next image.
+
+    ``check`` is given the network once, while it is still in float32 on the CPU.
+    """
     path = locate_weights(settings.weights)
     if settings.precision == "auto":
-        settings = settings.on_hardware(best_precision(device))
-    return _load(build, name, path, version_of(path), settings.precision, device)
+        settings = settings.on_hardware(fit_precisions(device)[0])
+    return _load(build, name, path, file_version(path.stat()), settings.precision, device, check)
 
 
 @lru_cache(maxsize=2)
@@ -46,10 +53,11 @@ def _load(
     version: object,
     precision: str,
     device: str,
+    check: Callable[[Any], None] | None,
 ) -> "torch.nn.Module":
     import torch
 
-    from hca_core.int8 import use_int8
+    from hca_core.basics.int8 import use_int8
 
     try:
         with torch.device("meta"):
@@ -58,6 +66,8 @@ def _load(
     except Exception as error:  # each file format has errors of its own
         cause = " ".join(str(error).split())[:200]
         raise WeightsError(f"{path}: not weights of {name} ({cause})") from error
+    if check:
+        check(network.float().eval())
     dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
     network.to(resolve_device(device), dtype).eval()
     if precision == "int8":
@@ -78,10 +88,12 @@ def _read_tensors(path: Path, names: list[str]) -> dict[str, "torch.Tensor"]:
 
 
 def normalised(pixels: "torch.Tensor", network: "torch.nn.Module") -> "torch.Tensor":
-    """8-bit (images, rows, columns, 3) as the network takes it."""
+    """8-bit (images, rows, columns, 3) normalised by timm's figures, or by ImageNet's."""
     import torch
 
-    mean, deviation = torch.tensor([IMAGENET_MEAN, IMAGENET_STD], device=pixels.device) * 255
+    given = getattr(network, "pretrained_cfg", {})
+    figures = [given.get("mean", IMAGENET_MEAN), given.get("std", IMAGENET_STD)]
+    mean, deviation = torch.tensor(figures, device=pixels.device) * 255
     return ((pixels - mean) / deviation).permute(0, 3, 1, 2).to(next(network.parameters()))
 
 
@@ -101,9 +113,3 @@ def quantise(name: str, grids: "torch.Tensor") -> Tensors:
     step = (values.amax(dim=(1, 2)) - low).clamp(min=1e-12) / 255
     levels = (values - low[:, None, None]).div_(step[:, None, None]).round_().to(torch.uint8)
     return {name: levels.contiguous(), f"{name}_range": torch.stack([low, step], dim=1)}
-
-
-def dequantise(features: Arrays, name: str) -> np.ndarray:
-    """One layer of a stored ``features`` result, as float32."""
-    low, step = features[f"{name}_range"]
-    return features[name] * step + low

@@ -9,10 +9,10 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from hca_core.cells import border_cells, cell_means, neighbour_pairs, pair_distances
-from hca_core.compiling import kernel
+from hca_core.basics.compiling import kernel
+from hca_core.basics.scaling import from_grey, min_max, to_grey
+from hca_core.image.cells import border_cells, cell_means, neighbour_pairs, pair_distances
 from hca_core.resizing import resize
-from hca_core.scaling import from_grey, min_max, to_grey
 from hca_core.settings import Settings
 from hca_core.stage import Arrays, stage
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hca_core.hardware import resolve_device
+from hca_core.basics.hardware import resolve_device
 from hca_core.stage import Arrays
 
 if TYPE_CHECKING:
@@ -17,13 +17,13 @@ Tensors = dict[str, "torch.Tensor"]
 # A GPU would spend most of its time waiting for one image's kernels to be launched. On a CPU a
 # stack gains nothing, and outgrows the cache.
 STACK_SIZES = {"cpu": 1, "cuda": 8, "mps": 8}
-STACKS_A_CALL = 8  # enough images for most to find others of their shape
+STACKS_PER_CALL = 8  # enough images for most to find others of their shape
 
 
-def images_a_call(device: str) -> int:
+def images_per_call(device: str) -> int:
     """How many images a ``batched`` stage is worth giving at once."""
     size = STACK_SIZES[resolve_device(device).partition(":")[0]]
-    return size * STACKS_A_CALL if size > 1 else 1
+    return size * STACKS_PER_CALL if size > 1 else 1
 
 
 def in_stacks(function: Callable[..., Tensors], images: list[Arrays], device: str) -> list[Arrays]:

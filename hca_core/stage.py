@@ -12,10 +12,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hca_core.basics.results import Arrays as Arrays
+from hca_core.basics.results import Result, read_only
 from hca_core.settings import Settings
-
-Arrays = dict[str, np.ndarray]
-Result = np.ndarray | Arrays
 
 
 class UnfitInputError(ValueError):
@@ -135,7 +134,10 @@ class Node:
         shared: dict[str, Any] = {"device": device} if self.stage.accelerated else {}
         if self.settings is not None:
             shared["settings"] = self.settings
-        calls = [self._arguments(iter(values)) for values in images]
+        # Other stages share these values. torch writes to a read-only array if it is told to, so
+        # code that is not ours gets copies too.
+        copy = not self.stage.function.__module__.startswith("hca_core.")
+        calls = [self._arguments(read_only(each, copy) for each in values) for values in images]
         if not self.stage.batched:
             return [self.stage.function(**shared, **arguments) for arguments in calls]
         lists = {name: [arguments[name] for arguments in calls] for name in self.inputs}

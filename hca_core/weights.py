@@ -1,8 +1,10 @@
 """Finding a network's weights: a local file, or ``hf://owner/model/file`` on Hugging Face."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 
+from hca_core.basics.file_versions import file_version, hash_file
 from hca_core.settings import Settings
 
 HUB = "hf://"
@@ -13,7 +15,7 @@ class WeightsSettings(Settings):
     """Base of settings that name weights, which the planner replaces by their digest."""
 
     weights: str
-    """A safetensors or PyTorch file, or `hf://owner/model/file`. Its content is in the key."""
+    """A safetensors or PyTorch file, or `hf://owner/model[@commit]/file`. Its content is hashed."""
 
 
 class WeightsError(Exception):
@@ -37,19 +39,25 @@ def _from_hub(name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     *owner_and_model, file = name.removeprefix(HUB).split("/", 2)
-    repository = "/".join(owner_and_model)
+    repository, _, commit = "/".join(owner_and_model).partition("@")
+    revision = commit or "main"
     try:
-        cached = try_to_load_from_cache(repository, file)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
+        if isinstance(cached := try_to_load_from_cache(repository, file, revision=revision), str):
+            return Path(cached)
+        return Path(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the hub raises its own errors and those of its HTTP client
         raise WeightsError(
             f"cannot download {name} ({type(error).__name__}), and there is no cached copy. "
-            f"Fetch https://huggingface.co/{repository}/resolve/main/{file} on another machine, "
-            "and pass it with --set features.weights=FILE"
+            f"Fetch https://huggingface.co/{repository}/resolve/{revision}/{file} on another "
+            "machine, and pass it with --set features.weights=FILE"
         ) from error
 
 
-def version_of(path: Path) -> tuple[int, int, int]:
-    """Changes when the file does, so that a long-lived process never keeps a stale model."""
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def hash_of_weights(name: str) -> str:
+    path = locate_weights(name)
+    return _hash(path, file_version(path.stat()))
+
+
+@lru_cache(maxsize=16)
+def _hash(path: Path, version: str) -> str:
+    return hash_file(path)

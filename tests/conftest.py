@@ -4,14 +4,16 @@ import subprocess
 import sys
 import uuid
 
+import pillow_heif
 import pytest
 
-from hca_flows.prefect_server import NO_PHONING_HOME
-from hca_flows.tether import ONE_THREAD
+from hca_flows.runtime.services.environment import NO_PHONING_HOME
+from hca_flows.runtime.services.supervised import ONE_THREAD
 from servers import http_server
 from support import free_port, is_listening, make_dataset, program, require, wait_until
 
 os.environ.update(ONE_THREAD | NO_PHONING_HOME)
+pillow_heif.register_heif_opener()  # for the tests that save HEIC
 S3_SECRET = "s3cret-for-the-tests"
 
 

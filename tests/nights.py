@@ -7,9 +7,9 @@ from pathlib import Path
 
 import httpx
 
-from hca_flows.nightly.verdicts import verdict_of
-from hca_storage.history import History
-from hca_storage.store import attach_store
+from hca_flows.evaluation.nightly.verdicts import verdict_of
+from hca_storage.store.format import attach_store
+from hca_storage.store.history import History
 from servers import ask
 from support import start_hca, wait_until
 

@@ -114,3 +114,26 @@ def red(image):
 class Red(Method):
     def graph(self):
         return red(image=IMAGE)
+
+
+@stage("a scribble")
+def scribble(image):
+    image[:] = 0
+    return image[..., 0]
+
+
+class Scribbling(Method):
+    def graph(self):
+        return scribble(image=IMAGE)
+
+
+@stage("a scribble")
+def scribble_with_torch(image):
+    import torch
+
+    return torch.from_numpy(image).zero_().numpy()[..., 0]
+
+
+class ScribblingWithTorch(Method):
+    def graph(self):
+        return scribble_with_torch(image=IMAGE)

@@ -5,5 +5,5 @@ from .api import run as run
 from .api import sweep as sweep
 from .errors import BrokenOffError as BrokenOffError
 from .errors import SetupError as SetupError
-from .fitting import fit as fit
+from .fitting.fit import fit as fit
 from .summary import Summary as Summary

@@ -11,21 +11,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hca_core.automata import Automata
-from hca_core.confidence import agreement_of
-from hca_core.fusion import MCA, Fusion
 from hca_core.methods import DEFAULT_METHOD, configure
+from hca_core.postprocess.confidence import agreement_of
+from hca_core.postprocess.fusion import MCA, Fusion
 from hca_core.settings import SettingsError, flatten
 from hca_core.stage import Node
-from hca_flows.exporting import add_exports
-from hca_flows.inputs import Folders, Locations, attach_maps, listed, named
-from hca_flows.job import Job, Picture
 from hca_flows.options import split_keywords
-from hca_flows.pipeline import execute
+from hca_flows.plan.inputs import Folders, Locations, attach_maps, listed, named
+from hca_flows.plan.job import Job, Picture
 from hca_flows.report.documents import ranked, ranking, report
+from hca_flows.results.exports import add_exports
+from hca_flows.runtime.pipeline import execute
 from hca_flows.summary import Summary
-from hca_storage.datasets import find_maps, find_masks, find_photos, maps_as_dataset
+from hca_storage.datasets.dataset import find_maps, find_masks, find_photos, maps_as_dataset
 from hca_storage.errors import InputError
-from hca_storage.folders import Location
+from hca_storage.files.folders import Location
 
 Overrides = Mapping[str, Any] | None
 

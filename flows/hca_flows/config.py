@@ -8,8 +8,8 @@ from pydantic import ConfigDict, ValidationError
 
 from hca_core.settings import Settings, SettingsError, describe_invalid, flatten, suggest
 from hca_flows.options import Options
-from hca_storage.folders import Location, is_remote, read_bytes, to_url
-from hca_storage.redaction import redact, unreadable
+from hca_storage.files.folders import Location, is_remote, read_bytes, to_url
+from hca_storage.files.redaction import redact, unreadable
 
 PATH_KEYS = "store", "inputs", "out", "masks", "maps", "images"
 

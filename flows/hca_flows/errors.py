@@ -6,7 +6,7 @@ import traceback
 from hca_core.settings import SettingsError
 from hca_core.weights import WeightsError
 from hca_storage.errors import DamagedPackError, InputError
-from hca_storage.redaction import describe_error, redact
+from hca_storage.files.redaction import describe_error, redact
 
 # Waiting does not mend these, so the same command would only fail again.
 LASTING_FAULTS = errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG, errno.ENOTDIR

@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from hca_core.mask_conventions import MaskSettings
+from hca_core.metrics.mask_conventions import MaskSettings
 from hca_core.settings import Settings, SettingsError
-from hca_flows.limits import affordable_workers
-from hca_storage.store import default_store
+from hca_storage.store.format import default_store
 
 
 def configured_server() -> str | None:
@@ -67,9 +66,6 @@ class Options(Settings):
     @property
     def is_remote(self) -> bool:
         return bool(self.scheduler or self.cluster.kind)
-
-    def local_workers(self) -> int:
-        return self.workers or affordable_workers()
 
 
 MASK_KEYS = [f"mask_{name}" for name in MaskSettings.model_fields]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from hca_flows.job import Finished
-from hca_storage.redaction import printable
+from hca_flows.plan.job import Finished
+from hca_storage.files.redaction import printable
 
 HEADLINE = {
     "max_f": "max F",

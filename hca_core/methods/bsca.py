@@ -1,12 +1,12 @@
 """``bsca``: HCA's predecessor, on colour alone (Qin et al., CVPR 2015)."""
 
 from hca_core.automata import Automata
-from hca_core.background_prior import BackgroundPriorSettings, background_prior
-from hca_core.colour import lab_grid
-from hca_core.finish import FinishSettings
+from hca_core.image.colour import lab_grid
+from hca_core.image.superpixels import SuperpixelSettings, superpixels
+from hca_core.postprocess.guided_filter import FinishSettings
+from hca_core.priors.border import BackgroundPriorSettings, background_prior
 from hca_core.sca import ScaSettings
 from hca_core.stage import Node
-from hca_core.superpixels import SuperpixelSettings, superpixels
 
 
 class Bsca(Automata):

@@ -1,9 +1,9 @@
 """``deep-salience``: belief propagation down a wavelet pyramid. It needs no weights."""
 
-from hca_core.belief import BeliefSettings, deep_salience
-from hca_core.finish import FinishSettings
+from hca_core.classical.deep_salience import BeliefSettings, deep_salience
+from hca_core.classical.saliency_filters import SaliencyFilterSettings
 from hca_core.methods.sf import Sf
-from hca_core.saliency_filters import SaliencyFilterSettings
+from hca_core.postprocess.guided_filter import FinishSettings
 from hca_core.stage import Node
 
 

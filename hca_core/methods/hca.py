@@ -1,13 +1,13 @@
 """``hca``: the paper's method on VGG16, with the dynamics of its authors' program."""
 
 from hca_core.automata import Automata
+from hca_core.backbones.vgg import LAYERS, VggSettings, vgg_features, vgg_layers
 from hca_core.cca import CcaSettings
-from hca_core.finish import FinishSettings
+from hca_core.image.superpixels import SuperpixelSettings
+from hca_core.image.working_copy import ImageSettings
+from hca_core.postprocess.guided_filter import FinishSettings
 from hca_core.sca import ScaSettings
 from hca_core.stage import Node
-from hca_core.superpixels import SuperpixelSettings
-from hca_core.vgg import LAYERS, VggSettings, vgg_features, vgg_layers
-from hca_core.working_copy import ImageSettings
 
 
 class Hca(Automata):

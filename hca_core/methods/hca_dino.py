@@ -1,10 +1,10 @@
 """``hca-dino``: the automata on DINO's features and a prior from their cuts. Nothing is trained."""
 
 from hca_core.automata import GuidedAutomata
-from hca_core.colour import GridSettings
-from hca_core.cut_prior import CutPriorSettings, cut_prior
-from hca_core.dino import DinoSettings, dino_features
-from hca_core.directions import directions
+from hca_core.backbones.dino import DinoSettings, dino_features
+from hca_core.backbones.directions import directions
+from hca_core.image.colour import GridSettings
+from hca_core.priors.cut import CutPriorSettings, cut_prior
 from hca_core.stage import Node
 
 

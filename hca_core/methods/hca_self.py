@@ -1,15 +1,16 @@
 """``hca-self``: the automata on DINOv2's features and a prior learnt from unlabelled photos."""
 
 from hca_core.automata import GuidedAutomata
-from hca_core.directions import directions
-from hca_core.finish import FinishSettings
-from hca_core.learned_prior import LearnedPriorSettings, learned_prior, read_prior
+from hca_core.backbones.dinov2 import TokenSettings, token_features
+from hca_core.backbones.directions import directions
+from hca_core.image.superpixels import SuperpixelSettings
+from hca_core.postprocess.guided_filter import FinishSettings
+from hca_core.priors.learned import LearnedPriorSettings, learned_prior, read_prior
+from hca_core.priors.zoom import ZoomSettings, both_passes, zoomed
 from hca_core.sca import ScaSettings
 from hca_core.settings import SettingsError
 from hca_core.stage import Node
-from hca_core.superpixels import SuperpixelSettings
-from hca_core.tokens import TokenSettings, token_features
-from hca_core.zoom import ZoomSettings, both_looks, zoomed
+from hca_core.weights import WeightsError, hash_of_weights
 
 
 class HcaSelf(GuidedAutomata):
@@ -33,10 +34,19 @@ class HcaSelf(GuidedAutomata):
             return first
         closer = zoomed(self.zoom, working=self.working(), first=first)
         inputs = self.updated({"features.patches": self.zoom.patches}).inputs(closer)
-        prior = both_looks(self.zoom, first=first, second=inputs["prior"], working=closer)
+        prior = both_passes(self.zoom, first=first, second=inputs["prior"], working=closer)
         return self.evolve(closer, {**inputs, "prior": prior})
 
     def inputs(self, working: Node) -> dict[str, Node]:
+        self._check_backbone()
+        features = token_features(self.features, working=working)
+        return {
+            "layers": directions(features=features),
+            "prior": learned_prior(self.prior, features=features),
+        }
+
+    def _check_backbone(self) -> None:
+        """A prior reads one network's features, and would make nonsense of another's."""
         _, fitted_on = read_prior(self.prior.weights)
         for key, value in backbone_of(self.features).items():
             if fitted_on[key] != value:
@@ -44,11 +54,15 @@ class HcaSelf(GuidedAutomata):
                     f"{self.prior.weights} was fitted with features.{key} = {fitted_on[key]}; "
                     "use that, or make a new prior with `hca fit`"
                 )
-        features = token_features(self.features, working=working)
-        return {
-            "layers": directions(features=features),
-            "prior": learned_prior(self.prior, features=features),
-        }
+        weights = fitted_on.get("weights")  # the priors of 0.2.0 do not say
+        is_same_commit = "@" in self.features.weights and self.features.weights == fitted_on.get(
+            "hub"
+        )
+        if weights and not is_same_commit and hash_of_weights(self.features.weights) != weights:
+            raise WeightsError(
+                f"{self.prior.weights} was fitted on other features.weights than "
+                f"{self.features.weights}; make a new prior with `hca fit`"
+            )
 
 
 def backbone_of(features: TokenSettings) -> dict[str, object]:

@@ -2,13 +2,13 @@
 
 from pydantic import field_validator
 
-from hca_core.colour import GridSettings, lab_grid
-from hca_core.finish import FinishSettings, finish
+from hca_core.classical.saliency_filters import SaliencyFilterSettings, saliency_filters
+from hca_core.image.colour import GridSettings, lab_grid
+from hca_core.image.superpixels import SuperpixelSettings, superpixels
+from hca_core.image.working_copy import ImageSettings, working_copy
 from hca_core.method import Method
-from hca_core.saliency_filters import SaliencyFilterSettings, saliency_filters
+from hca_core.postprocess.guided_filter import FinishSettings, finish
 from hca_core.stage import IMAGE, RGBA, Node
-from hca_core.superpixels import SuperpixelSettings, superpixels
-from hca_core.working_copy import ImageSettings, working_copy
 
 
 class Sf(Method):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from hca_core import cuboid_automaton, single_layer_automaton
 from hca_core.cca import CcaSettings
-from hca_core.cells import border_cells, cell_means, neighbour_pairs
+from hca_core.image.cells import border_cells, cell_means, neighbour_pairs
 from hca_core.sca import ScaSettings
 
 

@@ -6,12 +6,13 @@ import pytest
 import skimage.data
 
 from hca_core import SettingsError, WeightsError, saliency
-from hca_core.belief import BeliefSettings, propagate_belief, wavelet_pyramid
-from hca_core.documentation import describe_settings
-from hca_core.frames import frame_widths
+from hca_core.classical.deep_salience import BeliefSettings, propagate_belief, wavelet_pyramid
+from hca_core.image.frames import frame_widths
 from hca_core.methods import configure, method_paths
-from hca_core.regions import salient_boxes
+from hca_core.postprocess.objects import salient_boxes
+from hca_core.stage import IMAGE, stepwise
 from hca_core.weights import locate_weights
+from hca_flows.cli.describing import describe_settings
 from support import iou, scene
 
 METHODS = sorted(method_paths())
@@ -33,12 +34,17 @@ def test_the_default_finds_the_cameraman():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_degenerate_photos_give_valid_maps(method):
+    """Any map is in range once it has 8 bits, so look for NaN in the stages before that."""
     noise = np.random.default_rng(0).integers(0, 256, (3000, 3), dtype=np.uint8)
     filling = np.pad(np.full((60, 60, 3), 200, np.uint8), ((1, 1), (1, 1), (0, 0)))
     for photo in noise[None], noise[:, None], noise[:4].reshape(2, 2, 3), filling:
-        result = saliency(photo, method)
-        assert result.shape == photo.shape[:2]
-        assert 0 <= result.min() <= result.max() <= 1
+        graph = configure(method).graph()
+        with np.errstate(invalid="raise"):  # as when NaN is rounded to 8 bits
+            results = {node: each for node, (each,) in stepwise(graph, [{IMAGE: photo}], "cpu")}
+        assert (results[graph].shape, results[graph].dtype) == (photo.shape[:2], np.uint8)
+        for result in results.values():
+            arrays = result.values() if isinstance(result, dict) else [result]
+            assert all(np.isfinite(array).all() for array in arrays)
     for shape, colour in ((1, 1), 90), ((40, 50), 0), ((40, 50), (200, 30, 90)):
         assert not saliency(np.full((*shape, 3), colour, np.uint8), method).any()
 
@@ -59,6 +65,7 @@ def test_every_kind_of_array_gives_the_same_map():
         (np.full((9, 9, 3), np.nan), "range"),
         (np.ones((9, 9, 3), dtype=np.int64), "ambiguous"),
         (np.ones((9, 9, 3), dtype=np.uint16), "8-bit"),
+        (np.full((9, 9, 3), 4000, dtype=np.uint16), "12-bit"),
         (np.ones((3, 9, 9), dtype=np.uint8), "channels last"),
         (np.ones((2, 9, 9, 3), dtype=np.uint8), "one image"),
     ],
@@ -110,7 +117,7 @@ def test_hca_takes_the_papers_input_other_layers_and_a_pytorch_file():
     own = {**settings, "features.weights": "own.pth"}
     assert (saliency(photo, "hca", settings=own) == expected).all()
     with pytest.raises(WeightsError, match=r"own\.pth: not weights of vit"):
-        saliency(photo, settings={"features.weights": "own.pth"})
+        saliency(photo, "hca-dino", settings={"features.weights": "own.pth"})
 
 
 def test_a_frame_is_cropped_and_is_background():

@@ -5,7 +5,7 @@ import numpy as np
 import py_sod_metrics as oracle
 import pytest
 
-from hca_core.metrics import PER_IMAGE, scores, summarise
+from hca_core.metrics.scores import PER_IMAGE, scores, summarise
 from support import scene
 
 

@@ -1,6 +1,7 @@
 """Precisions, stacks of photos, and cuts."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -8,12 +9,19 @@ import numpy as np
 import pytest
 import scipy.linalg
 import skimage.data
+import timm
 import torch
 
-from hca_core import SettingsError, cut_prior, dino, hardware, saliency, stacks, vit
-from hca_core.int8 import Int8Linear
+from hca_core import SettingsError, WeightsError, saliency, stacks
+from hca_core.backbones import dino, vit
+from hca_core.backbones.dinov2 import TokenSettings, token_features
+from hca_core.basics import hardware
+from hca_core.basics.int8 import Int8Linear
+from hca_core.basics.results import dequantise
 from hca_core.methods import configure
+from hca_core.priors import cut as cut_prior
 from hca_core.stage import IMAGE, stepwise
+from hca_core.weights import locate_weights
 from support import iou, scene
 
 
@@ -27,7 +35,7 @@ from support import iou, scene
 )
 def test_precision_follows_the_hardware(monkeypatch, features, for_transformers, for_vgg):
     monkeypatch.setattr(hardware, "cpu_has", features.__contains__)
-    best = hardware.best_precision("cpu")
+    best = hardware.fit_precisions("cpu")[0]
     assert configure("hca-self").features.on_hardware(best).precision == for_transformers
     assert configure("hca").features.on_hardware(best).precision == for_vgg
 
@@ -39,7 +47,7 @@ def test_int8_is_only_for_transformers():
 
 @pytest.mark.parametrize("is_native", [hardware.cpu_has("avx2"), False])
 def test_an_int8_layer_is_near_the_float_one_whatever_the_other_tokens(monkeypatch, is_native):
-    monkeypatch.setattr("hca_core.int8.cpu_has", lambda feature: is_native)
+    monkeypatch.setattr("hca_core.basics.int8.cpu_has", lambda feature: is_native)
     torch.manual_seed(0)
     linear, tokens = torch.nn.Linear(96, 40).requires_grad_(False), torch.randn(1, 5, 96)
     layer = Int8Linear(linear)
@@ -49,7 +57,7 @@ def test_an_int8_layer_is_near_the_float_one_whatever_the_other_tokens(monkeypat
 
 def test_the_largest_int8_products_do_not_overflow_with_avx2():
     code = (
-        "import torch; from hca_core.int8 import Int8Linear\n"
+        "import torch; from hca_core.basics.int8 import Int8Linear\n"
         "linear = torch.nn.Linear(64, 16, bias=False); torch.nn.init.ones_(linear.weight)\n"
         "print(Int8Linear(linear)((torch.arange(64.0) > 0).float().expand(1, 9, 64)).mean().item())"
     )
@@ -84,8 +92,54 @@ def test_a_stack_changes_no_photos_map(monkeypatch, method, small, precision):
     unstacked = maps(photos)
     monkeypatch.setitem(stacks.STACK_SIZES, "cpu", 3)
     for photo, together, plain in zip(photos, maps(photos), unstacked, strict=True):
-        assert np.abs(together - maps([photo])[0].astype(int)).mean() < 0.1
+        assert (together == maps([photo])[0]).all()
         assert iou(together > 127, plain > 127) > 0.98
+
+
+def tokens_of_a_random(architecture, photo):
+    """Ours, and timm's own, of its second block."""
+    torch.manual_seed(0)
+    network = timm.create_model(architecture, num_classes=0, dynamic_img_size=True).eval()
+    for name, scale in network.named_parameters():
+        if name.endswith("gamma"):  # they start so near 0 that no block would matter
+            scale.data.fill_(1)
+    torch.save(network.state_dict(), "random.pth")
+    given = {"architecture": architecture, "weights": "random.pth", "precision": "float32"}
+    settings = TokenSettings().updated({**given, "patches": 64, "blocks": [2]})
+    (ours,) = token_features.function(settings, [{"pixels": photo}], "cpu")
+    config = timm.data.resolve_model_data_config(network)
+    pixels = torch.tensor((photo / 255 - config["mean"]) / config["std"]).float().permute(2, 0, 1)
+    with torch.inference_mode():
+        (theirs,) = network.forward_intermediates(
+            pixels[None], [1], norm=True, intermediates_only=True
+        )
+    return dequantise(ours, "tokens"), theirs[0].permute(1, 2, 0).numpy()
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    ["vit_xsmall_patch16_clip_224", "vit_tiny_patch16_224", "vit_small_patch16_224.augreg_in1k"],
+)
+def test_other_transformers_give_timms_features(architecture):
+    ours, theirs = tokens_of_a_random(architecture, scene(0, (128, 128))[0])
+    assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
+
+
+def test_a_transformer_that_we_would_get_wrong_is_refused():
+    with pytest.raises(WeightsError, match="vit_dwee_patch16_reg1_gap_256 is not"):
+        tokens_of_a_random("vit_dwee_patch16_reg1_gap_256", scene(0, (128, 128))[0])
+
+
+def test_timms_weights_bring_their_own_normalisation():
+    weights = "hf://timm/vit_small_patch16_224.augreg_in1k/model.safetensors"
+    features = configure("hca-dino", {"features.weights": weights}).features
+    assert vit._build(features.architecture).pretrained_cfg["mean"] == (0.5, 0.5, 0.5)
+
+
+@pytest.mark.parametrize("method", ["hca-self", "hca-dino", "hca"])
+def test_default_weights_are_those_of_one_commit(method):
+    weights = configure(method).features.weights
+    assert locate_weights(weights).parent.name == re.search(r"@(\w{40})/", weights)[1]
 
 
 def test_cuts_agree_with_a_dense_solver():

@@ -218,12 +218,32 @@ def test_a_users_cluster_with_tls(dataset, api):
 
 def test_a_worker_with_other_code_is_named(dataset, api):
     shutil.copytree(Path(hca_core.__file__).parent, "other/hca_core")
-    with Path("other/hca_core/superpixels.py").open("a") as file:
-        file.write("OTHER = 1\n")
+    edited = Path("other/hca_core/image/superpixels.py")
+    edited.write_text(edited.read_text().replace("or 1.0", "or 2.0"))
     with loopback_cluster([], PYTHONPATH=str(Path("other").absolute())) as address:
         arguments = "run", dataset, "--out", "out", "--method", "sf", "--scheduler", address
         errors = hca(*arguments, status=2, PREFECT_API_URL=api).stderr
-    assert "has other code than the client: hca_core.superpixels" in errors
+    assert "has other code than the client: hca_core.image.superpixels" in errors
+
+
+def test_a_standing_worker_never_stores_old_code_under_a_new_key(dataset, api):
+    def run_with(name, status=0):
+        Path(f"{name}.py").write_text(
+            "from hca_core.method import Method\nfrom hca_core.stage import IMAGE, stage\n"
+            "@stage('paint')\ndef paint(image):\n    import helper\n"
+            "    return image[..., 0] * 0 + helper.LEVEL\n"
+            "class Paint(Method):\n    def graph(self): return paint(image=IMAGE)\n"
+        )
+        arguments = "--out", name, "--method", f"{name}:Paint", "--scheduler", address
+        return hca("run", dataset, *arguments, status=status, PREFECT_API_URL=api).stderr
+
+    with loopback_cluster([], PYTHONPATH=str(Path.cwd())) as address:
+        Path("helper.py").write_text("LEVEL = 1")  # after the worker has started, which is fine
+        run_with("first")
+        Path("helper.py").write_text("LEVEL = 200")
+        assert "restart it" in run_with("second", status=2)
+    hca("run", dataset, "--out", "second", "--method", "second:Paint")
+    assert (load("first/0000.png").max(), load("second/0000.png").max()) == (1, 200)
 
 
 def test_a_cluster_without_workers_is_not_waited_for_ever(dataset):

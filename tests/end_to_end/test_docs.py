@@ -11,7 +11,7 @@ import pytest
 
 from hca_core.methods import configure
 from hca_flows.config import read_config, split_config
-from hca_flows.nightly.config import NightlyConfig
+from hca_flows.evaluation.nightly.config import NightlyConfig
 from hca_flows.options import Options
 from support import computed, hca, hca_json, make_dataset
 

@@ -11,6 +11,7 @@ import pytest
 
 import plugins
 from hca_flows import run
+from hca_storage.store.format import attach_store
 from support import (
     TESTS,
     have_ended,
@@ -26,6 +27,7 @@ from support import (
 )
 
 METHOD = "plugins:Contrast"
+SERVICES = "hca_flows.runtime.services"
 IMAGES, BATCH = 24, 4
 ON_DASK = "run", "data", "--method", METHOD, "--batch-size", BATCH, "--workers", 2
 
@@ -92,10 +94,13 @@ def test_in_a_small_job_faults_are_retried_or_reported():
 
 def test_two_runs_and_gc_share_a_store(expected, store):
     arguments = "run", "data", "--method", METHOD, "--store", store
+    attach_store(store, create=True)
+    collections = []
     runs = [start_hca(*arguments, "--out", out, CONTRAST_SECONDS="0.2") for out in "ab"]
     while any(each.poll() is None for each in runs):
-        start_hca("store", "gc", "--older-than", "0s", "--store", store).communicate()
+        collections.append(hca_json("store", "gc", "--older-than", "0s", "--store", store))
     assert [each.returncode for each in runs] == [0, 0]
+    assert len(collections) > 1
     assert maps_in("a") == maps_in("b") == expected
     hca("store", "verify", "--store", store)
 
@@ -120,7 +125,9 @@ def test_a_full_disk_breaks_off_and_resumes(expected, small_disk):
     assert maps_in(disk / "out") == expected
 
 
-@pytest.mark.parametrize("server", ["hca_flows.serve_prefect", "hca_flows.serve_dask"])
+@pytest.mark.parametrize(
+    "server", ["hca_flows.runtime.services.serve_prefect", "hca_flows.runtime.services.serve_dask"]
+)
 def test_the_death_of_a_server_of_ours_ends_the_run_at_once(expected, server):
     process = start_hca(*ON_DASK, "--out", "out", CONTRAST_SECONDS="0.5")
     wait_until(lambda: maps_in("out"))
@@ -153,10 +160,13 @@ def test_a_stage_that_fails_only_on_the_first_images_does_not_stop_it():
 
 def test_the_default_method_on_dask_equals_a_small_job(dataset):
     small = run(dataset, "small", store="small-store")
-    process = hca("run", dataset, "--out", "large", "--batch-size", 1, "--workers", 2)
+    process = start_hca("run", dataset, "--out", "large", "--batch-size", 1, "--workers", 2)
+    wait_until(lambda: running(process.children(recursive=True), f"{SERVICES}.serve_dask"))
+    errors = process.communicate(timeout=200)[1]
+    assert process.returncode == 0
     assert maps_in("large") == maps_in("small")
-    assert "images/s" in process.stderr or "s/ images" in process.stderr
-    assert process.stderr.lower().count("prefect") == 1  # where it reports, and none of its logs
+    assert "images/s" in errors or "s/ images" in errors
+    assert errors.lower().count("prefect") == 1  # where it reports, and none of its logs
     assert run(dataset).metrics == small.metrics
 
 

@@ -12,7 +12,7 @@ import pytest
 import hca_core
 from hca_core import stacks
 from hca_flows import run
-from hca_flows.limits import affordable_workers
+from hca_flows.runtime.executors.limits import affordable_workers
 from servers import http_server
 from strangers import ANN, BOB, TEAM, as_user, assert_all_ask_for_credentials
 from support import (
@@ -50,7 +50,7 @@ def test_a_large_run_lets_nobody_in_and_nothing_out(tmp_path):
         wait_until(lambda: maps_in("out") or process.poll() is not None)
         family = process.children(recursive=True)
         assert assert_all_ask_for_credentials(family) >= 4  # two servers, a nanny and a worker
-        (server,) = running(family, "hca_flows.serve_prefect")
+        (server,) = running(family, "hca_flows.runtime.services.serve_prefect")
         password = server.environ()["PREFECT_SERVER_API_AUTH_STRING"].partition(":")[2]
         lines = " ".join(word for each in family for word in each.cmdline())
         errors = process.communicate(timeout=100)[1]

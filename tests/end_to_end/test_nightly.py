@@ -4,14 +4,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import plugins
-from hca_flows.nightly.config import NightlyConfig
-from hca_flows.nightly.night import accept, run_night
+from hca_flows.evaluation.nightly.config import NightlyConfig
+from hca_flows.evaluation.nightly.night import accept, run_night
 from hca_storage import InputError
-from hca_storage.history import History
-from hca_storage.store import attach_store
+from hca_storage.store.format import attach_store
+from hca_storage.store.history import History
 from nights import CONFIG, ONCE, verdicts, write_config
 from support import computed, hca, hca_json, make_dataset, program, save, scene
 
@@ -102,7 +103,7 @@ def test_a_night_with_failed_images_cannot_be_accepted(dataset):
     assert "3 images failed" in hca_json(*ONCE, "--accept", status=2)["error"]
     make_dataset("data", 4)
     for number in 1, 2, 3:
-        save(f"data/masks/{number:04}.png", ~scene(number)[1])
+        save(f"data/masks/{number:04}.png", np.roll(scene(number)[1], 12, axis=1))
     assert run_night(CONFIG).regressions[0]["compared"] == 4
 
 

@@ -5,7 +5,7 @@ import signal
 import httpx
 import pytest
 
-from hca_flows.nightly.night import run_night
+from hca_flows.evaluation.nightly.night import run_night
 from nights import CONFIG, served, verdicts, write_config
 from servers import ask
 from support import have_ended, running, save, scene, wait_until
@@ -58,7 +58,9 @@ def test_kills_are_told_of_and_later_nights_still_run(dataset, webhook):
         start_night()
         wait_until(lambda: verdicts() == ["passed", "broke off", "broke off", "passed"])
         assert "killed" in told()[1]
-        (server,) = running(process.children(recursive=True), "hca_flows.serve_prefect")
+        (server,) = running(
+            process.children(recursive=True), "hca_flows.runtime.services.serve_prefect"
+        )
         assert "our Prefect server died" in end(process, server, signal.SIGKILL)
     assert process.returncode == 4
     assert told()[2:] == ["the schedule has stopped: our Prefect server died"]

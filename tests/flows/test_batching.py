@@ -6,20 +6,20 @@ import numpy as np
 
 from hca_core.methods import configure
 from hca_flows import run
-from hca_flows.batch import Outcome
-from hca_flows.batching import cut_into_batches
-from hca_flows.cluster import Cluster
-from hca_flows.job import Job
 from hca_flows.options import Options
-from hca_flows.pipeline import Run
-from hca_storage.datasets import find_photos
+from hca_flows.plan.batch import Outcome
+from hca_flows.plan.batching import cut_into_batches
+from hca_flows.plan.job import Job
+from hca_flows.runtime.executors.cluster import Cluster
+from hca_flows.runtime.run import Run
+from hca_storage.datasets.dataset import find_photos
 from support import hca_json, load, make_dataset, save, scene
 
 
 def planned(folder, method):
     job, options = Job("run", find_photos([folder]), {"method": method.graph()}), Options()
     started = Run(job, options, Cluster(options))
-    return started, started.planner.plan()
+    return started, started.first_plan
 
 
 def test_a_batched_stage_takes_photos_together_until_one_fails_it(dataset):
@@ -34,9 +34,9 @@ def test_a_batched_stage_takes_photos_together_until_one_fails_it(dataset):
     assert [load(path).max() for path in Path("alone").glob("*.png")] == [1] * 4
 
 
-def test_a_gpu_worker_gets_only_its_own_stages_of_each_look(dataset):
+def test_a_gpu_worker_gets_only_its_own_stages_of_each_pass(dataset):
     started, plan = planned(dataset, configure("hca-self", quality="best"))
-    (batch,), parts = cut_into_batches(started.planner, plan, started.context, 64), []
+    (batch,), parts = cut_into_batches(started.state.keyed, plan, started.context, 64), []
     while batch.is_accelerated:
         part = batch.first_part()
         parts.append({step.name for step in part.todo})

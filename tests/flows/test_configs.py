@@ -6,7 +6,7 @@ import pytest
 from hca_core import SettingsError
 from hca_core.weights import locate_weights
 from hca_flows.config import read_config
-from hca_flows.nightly.config import NightlyConfig
+from hca_flows.evaluation.nightly.config import NightlyConfig
 from support import hca, hca_json, make_dataset, maps_in
 
 

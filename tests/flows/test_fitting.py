@@ -1,11 +1,17 @@
+import os
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from hca_core import SettingsError
+from hca_core import SettingsError, WeightsError
+from hca_core.methods import configure
+from hca_core.postprocess.confidence import soft_iou
+from hca_core.weights import locate_weights
 from hca_flows import fit, run
-from hca_storage import InputError
-from support import computed, make_dataset
+from hca_storage import InputError, open_store
+from support import computed, load, make_dataset, save, scene
 
 SMALL = {
     "fit": {"steps": 30, "hidden": 16},
@@ -36,6 +42,32 @@ def test_another_file_is_not_overwritten(dataset):
 def test_a_prior_needs_the_backbone_that_it_was_fitted_on(dataset):
     with pytest.raises(SettingsError, match=r"fitted with features.blocks = \[8, 10\]"):
         run(dataset, settings={"features.blocks": [9, 11]})
+
+
+def test_a_prior_needs_the_very_weights_that_it_was_fitted_on(dataset):
+    shutil.copy(locate_weights(configure().features.weights), "own.safetensors")
+    own = {"features.weights": "own.safetensors"}
+    assert computed(run(dataset, settings=own, dry_run=True))["features"] == 4
+    with Path("own.safetensors").open("r+b") as file:
+        file.seek(-4000, os.SEEK_END)
+        file.write(bytes(64))
+    with pytest.raises(WeightsError, match=r"fitted on other features\.weights"):
+        run(dataset, settings=own)
+
+
+def test_the_second_pass_is_kept_apart_and_gives_the_confidence():
+    photo = scene(0, (96, 96))[0]
+    save("in/a.png", np.pad(photo, ((0, 0), (192, 0), (0, 0)), "edge"))
+    run("in")
+    store, stages = open_store(), ["features", "prior", "cca", "confidence"]
+    plain = {stage: store.get("a", stage) for stage in stages}
+    run("in", "out", quality="best")
+    assert (store.get("a", "features")["tokens"] == plain["features"]["tokens"]).all()
+    assert all((store.get("a", stage) == plain[stage]).all() for stage in ("prior", "cca"))
+    assert (store.get("a", "finish") == load("out/a.png")).all()
+    second = [store.get("a", "prior", crop=True), *store.get("a", "sca", crop=True).values()]
+    assert second[-1].shape != plain["cca"].shape
+    assert store.get("a", "confidence") == soft_iou(second) != plain["confidence"]
 
 
 @pytest.mark.parametrize("quality", ["fast", "best"])

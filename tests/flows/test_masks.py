@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from hca_core.mask_classes import IGNORED, OBJECT
-from hca_core.mask_conventions import MaskSettings, agreed, classify, examine
-from hca_core.metrics import PER_IMAGE, scores
+from hca_core.metrics.mask_classes import IGNORED, OBJECT
+from hca_core.metrics.mask_conventions import MaskSettings, agreed, classify, examine
+from hca_core.metrics.scores import PER_IMAGE, scores
 from hca_flows import evaluate, run
 from hca_storage import InputError
-from hca_storage.masks import decode_mask
+from hca_storage.images.masks import decode_mask
 from support import STORED, computed, hca, hca_json, save, scene
 
 VOC_PALETTE = [0, 0, 0, 128, 0, 0, 0, 128, 0, 0, 0, 128, *[64, 0, 0] * 251, 224, 224, 192]

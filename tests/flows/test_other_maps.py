@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from hca_flows import fuse, refine
-from hca_flows.experiments.catalogue import EXPERIMENTS
-from hca_flows.experiments.runner import experiment
+from hca_flows.evaluation.experiments.catalogue import EXPERIMENTS
+from hca_flows.evaluation.experiments.runner import experiment
 from hca_storage import InputError
 from support import computed, hca, iou, load, save, scene
 

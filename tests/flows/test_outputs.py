@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 from hca_core import saliency
 from hca_flows import evaluate, run
 from hca_storage import InputError, read_image
-from hca_storage.datasets import find_maps
+from hca_storage.datasets.dataset import find_maps
 from support import (
     computed,
     load,

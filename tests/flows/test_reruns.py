@@ -13,9 +13,9 @@ import hca_core
 from hca_core.methods import configure
 from hca_core.weights import locate_weights
 from hca_flows import run
-from hca_storage import folders
-from hca_storage.store import attach_store
-from hca_storage.upkeep import status
+from hca_storage.files import folders
+from hca_storage.store.format import attach_store
+from hca_storage.store.upkeep import status
 from support import computed, hca_json, make_dataset, maps_in, save, scene, snapshot
 
 FROM_CCA = {"cca": 4, "finish": 4, "scores": 4}
@@ -118,12 +118,12 @@ def test_code(dataset):
     edit("sca.py", "BACKGROUND, UNDECIDED =", "# A comment.\n\nBACKGROUND,   UNDECIDED =")
     edit("sca.py", "Synchronous updates.", "Other words.")
     assert computed(bsca("--dry-run")) == {}
-    edit("cells.py", "max(1, round(margin", "max(2, round(margin")
+    edit("image/cells.py", "max(1, round(margin", "max(2, round(margin")
     plan = bsca("--dry-run")
     assert computed(plan) == dict.fromkeys(["prior", "sca", "confidence", "finish", "scores"], 4)
-    assert plan["stages"]["sca"]["reasons"] == {"code of hca_core.cells": 4}
-    edit("cells.py", "max(2, round(margin", "max(1, round(margin")
-    edit("finish.py", "only_visible(result,", "only_visible(255 - result,")
+    assert plan["stages"]["sca"]["reasons"] == {"code of hca_core.image.cells": 4}
+    edit("image/cells.py", "max(2, round(margin", "max(1, round(margin")
+    edit("postprocess/guided_filter.py", "only_visible(result,", "only_visible(255 - result,")
     edited = bsca()
     assert computed(edited) == {"finish": 4, "scores": 4}
     assert edited["metrics"]["bsca"]["mae"] > 0.7

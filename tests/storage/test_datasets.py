@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hca_storage import InputError
-from hca_storage.datasets import find_masks, find_photos
-from hca_storage.folders import File
-from hca_storage.matching import fold, match
-from hca_storage.naming import map_names
-from hca_storage.redaction import redact
+from hca_storage.datasets.dataset import find_masks, find_photos
+from hca_storage.datasets.matching import match
+from hca_storage.datasets.naming import map_names
+from hca_storage.files.folders import File
+from hca_storage.files.names import fold
+from hca_storage.files.redaction import redact
 from support import save, scene
 
 LAYOUTS = {

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, PngImagePlugin
 
 from hca_storage import BadFileError, read_image
-from hca_storage.masks import decode_map
-from hca_storage.opening import open_header
-from hca_storage.photos import decode_photo
+from hca_storage.images.masks import decode_map
+from hca_storage.images.opening import open_header
+from hca_storage.images.photos import decode_photo
 from support import STORED, scene
 
 PHOTO, MASK = scene(0)

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from hca_storage import open_store
-from hca_storage.history import History
-from hca_storage.upkeep import status, verify
+from hca_storage.store.history import History
+from hca_storage.store.upkeep import status, verify
 from support import load
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -13,10 +13,10 @@ import s3fs
 
 from hca_flows import BrokenOffError, run
 from hca_storage import DamagedPackError, open_store
-from hca_storage.folders import Folder
-from hca_storage.garbage import collect_garbage
-from hca_storage.packs import Pack
-from hca_storage.upkeep import status, verify
+from hca_storage.files.folders import Folder
+from hca_storage.store.gc import collect_garbage
+from hca_storage.store.packs import Pack
+from hca_storage.store.upkeep import status, verify
 from servers import http_server
 from support import computed, make_dataset, snapshot
 

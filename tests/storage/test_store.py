@@ -7,17 +7,18 @@ import pytest
 import zarr
 
 from hca_flows import run
-from hca_storage import DamagedPackError, InputError, garbage, open_store, read_image
-from hca_storage.digests import as_digests, digest
-from hca_storage.garbage import collect_garbage
-from hca_storage.index import COMPACT_AT, Index
-from hca_storage.packs import PackWriter
-from hca_storage.runs import lease
-from hca_storage.store import attach_store
-from hca_storage.upkeep import status, verify
+from hca_storage import DamagedPackError, InputError, open_store, read_image
+from hca_storage.files.hashing import as_digests, digest
+from hca_storage.store import gc
+from hca_storage.store.format import attach_store
+from hca_storage.store.gc import collect_garbage
+from hca_storage.store.index import COMPACT_AT, Index
+from hca_storage.store.packs import PackWriter
+from hca_storage.store.runs import lease
+from hca_storage.store.upkeep import status, verify
 from support import computed, hca, make_dataset, maps_in
 
-SUBJECT = digest("a")
+INPUT_HASH = digest("a")
 
 
 def flip(content):
@@ -44,45 +45,47 @@ def damage(store, pattern, kind):
             filesystem.rm_file(path)
 
 
-def write(store, subject, result):
+def write(store, input_hash, result):
     writer = PackWriter(attach_store(store, create=True), "stage-1")
-    writer.add(subject, result)
+    writer.add(input_hash, result)
     writer.commit()
-    return writer.committed[subject]
+    return writer.committed[input_hash]
 
 
-def read(store, *subjects):
-    return dict(Index(attach_store(store), "stage-1", writable=True).read(as_digests(subjects)))
+def read(store, *input_hashes):
+    return dict(Index(attach_store(store), "stage-1", writable=True).read(as_digests(input_hashes)))
 
 
 def test_plain_zarr_reads_a_pack(store):
     array = np.arange(300_000, dtype=np.float32).reshape(500, 600)
-    pack = write(store, SUBJECT, {"values": array, "none": np.empty((0, 4))})
+    pack = write(store, INPUT_HASH, {"values": array, "none": np.empty((0, 4))})
     with fsspec.open(f"{store}/manifests/stage-1/{pack}.json") as file:
-        entry = json.load(file)["content"]["entries"][SUBJECT]
+        entry = json.load(file)["content"]["entries"][INPUT_HASH]
     _, dtype, shape = entry["arrays"][0]
     raw = zarr.open_array(f"{store}/packs/stage-1/{pack}", mode="r")[: entry["size"]]
     assert (raw.view(dtype).reshape(shape) == array).all()
-    assert read(store, SUBJECT)[0]["none"].shape == (0, 4)
+    assert read(store, INPUT_HASH)[0]["none"].shape == (0, 4)
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_damage_is_never_read_as_data(store, kind):
-    write(store, SUBJECT, np.random.default_rng(0).random(1000))
+    write(store, INPUT_HASH, np.random.default_rng(0).random(1000))
     damage(store, "packs/*/*/c.0", kind)
     with pytest.raises(DamagedPackError):
-        read(store, SUBJECT)
-    assert read(store, SUBJECT) == {}
+        read(store, INPUT_HASH)
+    assert read(store, INPUT_HASH) == {}
 
 
 def test_the_index_follows_manifests_that_come_and_go(store):
-    subjects = [digest(str(number)) for number in range(COMPACT_AT + 1)]
-    packs = [write(store, subject, np.array(n)) for n, subject in enumerate(subjects[:-1])]
+    input_hashes = [digest(str(number)) for number in range(COMPACT_AT + 1)]
+    packs = [
+        write(store, input_hash, np.array(n)) for n, input_hash in enumerate(input_hashes[:-1])
+    ]
     Index(attach_store(store), "stage-1", writable=True)
     assert attach_store(store).exists("indexes/stage-1.npz")
-    write(store, subjects[-1], np.array(COMPACT_AT))
+    write(store, input_hashes[-1], np.array(COMPACT_AT))
     damage(store, f"manifests/*/{packs[0]}.json", "missing")
-    assert read(store, *subjects) == {number: number for number in range(1, COMPACT_AT + 1)}
+    assert read(store, *input_hashes) == {number: number for number in range(1, COMPACT_AT + 1)}
 
 
 @pytest.mark.parametrize(
@@ -169,10 +172,10 @@ def test_gc_rewrites_a_mostly_dead_pack(dataset, store):
 
 
 def test_gc_spares_an_uncommitted_pack_until_it_is_old(store, monkeypatch):
-    write(store, SUBJECT, np.ones(9))
+    write(store, INPUT_HASH, np.ones(9))
     damage(store, "manifests/*/*", "missing")
     assert collect_garbage(attach_store(store))["freed_bytes"] == 0
-    monkeypatch.setattr(garbage, "UNCOMMITTED_SECONDS", 0)
+    monkeypatch.setattr(gc, "UNCOMMITTED_SECONDS", 0)
     time.sleep(0.01)
     collect_garbage(attach_store(store))
     assert status(attach_store(store))["bytes"] == 0

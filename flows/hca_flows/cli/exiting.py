@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 
 import click
 
+from hca_flows.runtime.services.environment import collect_garbage_less_often, private_environment
+
 SOME_FAILED, WRONG_USAGE, REGRESSION, BROKEN_OFF, CRASHED, INTERRUPTED = 1, 2, 3, 4, 5, 130
 
 
@@ -40,12 +42,11 @@ class Program(click.Group):
         sys.exit(status)
 
     def invoke(self, context: click.Context) -> Any:
-        import hca_flows.fewer_collections  # noqa: F401
-
+        collect_garbage_less_often()
         # A plug-in may print, and standard output is for results alone.
         context.obj = sys.stdout
         try:
-            with contextlib.redirect_stdout(sys.stderr):
+            with private_environment(), contextlib.redirect_stdout(sys.stderr):
                 return super().invoke(context)
         except BrokenPipeError:  # as under `| head`
             return 128 + signal.SIGPIPE

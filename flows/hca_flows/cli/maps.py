@@ -109,7 +109,7 @@ def methods(name: str | None, as_json: bool) -> None:
     """List the methods, or the settings of the method NAME."""
     import json
 
-    from hca_core.documentation import describe_methods, describe_settings
+    from hca_flows.cli.describing import describe_methods, describe_settings
     from hca_flows.cli.printing import print_table
 
     header = ["setting", "default", "allowed", "meaning"] if name else ["method", "what it is"]

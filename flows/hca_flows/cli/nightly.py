@@ -26,19 +26,19 @@ def nightly(config: str, once: bool, accept: bool, as_json: bool, **flags: Any) 
       [methods.hca-self]
     """
     from hca_flows.cli.printing import show
-    from hca_flows.nightly import night as nights
-    from hca_flows.nightly.config import NightlyConfig, Reporting
-    from hca_flows.nightly.verdicts import explanation
+    from hca_flows.evaluation.nightly import night as nights
+    from hca_flows.evaluation.nightly.config import NightlyConfig, Reporting
+    from hca_flows.evaluation.nightly.verdicts import explanation
     from hca_flows.summary import merge
-    from hca_storage.folders import to_url
-    from hca_storage.redaction import printable
+    from hca_storage.files.folders import to_url
+    from hca_storage.files.redaction import printable
 
     path, overrides = to_url(config), {k: value for k, value in flags.items() if value is not None}
     if Reporting.read(path, **overrides).dry_run:
         summaries = nights.run_datasets(NightlyConfig.read(path, **overrides))
         return show(merge(summaries), as_json, regressions=[])
     if not once and not accept:
-        from hca_flows.nightly.schedule import serve
+        from hca_flows.evaluation.nightly.schedule import serve
 
         serve(path, overrides)
         echo(json.dumps({"stopped": True}) if as_json else "The schedule has stopped.")
@@ -60,12 +60,12 @@ def nightly(config: str, once: bool, accept: bool, as_json: bool, **flags: Any) 
 
 
 def _run_once(path: str, overrides: dict[str, Any]) -> Any:
-    from hca_flows.nightly.night import run_night
+    from hca_flows.evaluation.nightly.night import run_night
     from hca_flows.options import configured_server
 
     if not configured_server():
         return run_night(path, **overrides)
-    from hca_flows.nightly.flow import run_once_on_server
+    from hca_flows.evaluation.nightly.flow import run_once_on_server
 
     return run_once_on_server(path, overrides)
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from hca_flows.cli.exiting import SOME_FAILED, echo, standard_output
 from hca_flows.report.tables import is_best
 from hca_flows.summary import HEADLINE, Summary
-from hca_storage.redaction import printable, redact
+from hca_storage.files.redaction import printable, redact
 
 MOST_FAILURES = 20
 MOST_NAMES = 5

@@ -31,7 +31,7 @@ def evaluate(as_json: bool, **flags: Any) -> int:
     """
     from hca_flows.cli.printing import show
     from hca_flows.config import read_config
-    from hca_flows.suite import Suite, evaluate_suite
+    from hca_flows.evaluation.suite import Suite, evaluate_suite
 
     given = only_given(flags)
     path = given.pop("config", None)
@@ -86,7 +86,7 @@ def experiment(as_json: bool, **flags: Any) -> int:
     Ours:           ablation, timing
     """
     from hca_flows.cli.printing import print_table, show
-    from hca_flows.experiments.runner import columns, experiment
+    from hca_flows.evaluation.experiments.runner import columns, experiment
 
     rows, summary = experiment(**keywords(flags, "inputs", "out"))
     if as_json or summary.failed or not rows:

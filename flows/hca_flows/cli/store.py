@@ -12,7 +12,7 @@ MOST_RUNS = 20
 
 
 def _open(location: str | None) -> Any:
-    from hca_storage.browsing import open_store
+    from hca_storage.store.reader import open_store
 
     return open_store(location).folder
 
@@ -44,7 +44,7 @@ def status(store: str | None, as_json: bool) -> None:
     from rich.filesize import decimal
 
     from hca_flows.cli.printing import print_table
-    from hca_storage.upkeep import status
+    from hca_storage.store.upkeep import status
 
     found = status(_open(store))
     if as_json:
@@ -63,7 +63,7 @@ def status(store: str | None, as_json: bool) -> None:
 @json_option
 def verify(store: str | None, as_json: bool) -> int:
     """Check every file. Damaged results are invalidated, and the next run computes them again."""
-    from hca_storage.upkeep import verify
+    from hca_storage.store.upkeep import verify
 
     found = verify(_open(store))
     ending = f"{found['results']} results are valid; {len(found['damaged'])} files are damaged."
@@ -89,7 +89,7 @@ def gc(
     """Free the results that no remaining run uses. Safe beside a running job."""
     from rich.filesize import decimal
 
-    from hca_storage.garbage import collect_garbage
+    from hca_storage.store.gc import collect_garbage
 
     found = collect_garbage(
         _open(store),

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from hca_core.metrics import LOWER_IS_BETTER, PER_IMAGE
+from hca_core.metrics.scores import LOWER_IS_BETTER, PER_IMAGE
 from hca_core.settings import SettingsError, suggest
-from hca_flows.job import Documents, Finished, Job
+from hca_flows.plan.job import Documents, Finished, Job
 from hca_flows.report.gallery import gallery
 from hca_flows.report.page import render_page, svg_uri
 from hca_flows.report.plots import curve_figures, figure_files, sweep_figure

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from hca_core.metrics import PER_IMAGE
+from hca_core.metrics.scores import PER_IMAGE
 from hca_core.stage import IMAGE, MASK, Node, Source, walk
-from hca_flows.job import Finished
+from hca_flows.plan.job import Finished
 from hca_flows.report.thumbnails import as_uri, outline, read_small, shrink
 
 SHOWN_METRICS = ("iou", "mae", "adaptive_f", "s_measure")

@@ -3,7 +3,7 @@
 from base64 import b64encode
 from typing import Any
 
-from hca_core.metrics import LOWER_IS_BETTER
+from hca_core.metrics.scores import LOWER_IS_BETTER
 from hca_flows.report.tables import is_best
 from hca_flows.summary import HEADLINE
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hca_core.metrics import Evaluation
+from hca_core.metrics.scores import Evaluation
 from hca_flows.summary import HEADLINE
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hca_core.metrics import CURVES, PER_IMAGE
-from hca_flows.job import Finished
+from hca_core.metrics.scores import CURVES, PER_IMAGE
+from hca_flows.plan.job import Finished
 from hca_flows.summary import HEADLINE
 
 PEAKS = {"max_f": "f", "max_e": "e"}

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from hca_core.metrics import LOWER_IS_BETTER
+from hca_core.metrics.scores import LOWER_IS_BETTER
 from hca_flows.summary import HEADLINE
 
 FORMULA_STARTS = tuple("=+-@\t\r\n")

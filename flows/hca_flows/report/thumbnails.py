@@ -5,22 +5,22 @@ import warnings
 import cv2
 import numpy as np
 
-from hca_core.ground_truth import upright
-from hca_core.mask_conventions import classify
-from hca_core.proportions import are_alike
+from hca_core.image.proportions import are_alike
+from hca_core.metrics.ground_truth import upright
+from hca_core.metrics.mask_conventions import classify
 from hca_core.resizing import resize
 from hca_core.stage import IMAGE, MASK, Source, UnfitInputError
-from hca_flows.decoders import decode_image
-from hca_flows.job import Job
-from hca_flows.mask_survey import HEADER_BYTES, MaskSurvey
+from hca_flows.plan.decoders import decode_image
+from hca_flows.plan.job import Job
+from hca_flows.plan.mask_survey import HEADER_BYTES, MaskSurvey
 from hca_flows.report.page import data_uri
-from hca_storage.concurrency import in_threads
-from hca_storage.encoding import encode_picture
 from hca_storage.errors import BadFileError
-from hca_storage.masks import decode_map, decode_mask
-from hca_storage.opening import open_header
-from hca_storage.photos import decode_orientation
-from hca_storage.sampling import contents
+from hca_storage.files.concurrency import in_threads
+from hca_storage.images.encoding import encode_picture
+from hca_storage.images.masks import decode_map, decode_mask
+from hca_storage.images.opening import open_header
+from hca_storage.images.photos import decode_orientation
+from hca_storage.images.sampling import contents
 
 DECODING_THREADS = 2  # each may hold a whole mask
 SIDE = 200

@@ -1,0 +1,1 @@
+"""Several jobs as one: suites of datasets, nightly runs and the papers' experiments."""

@@ -1,0 +1,1 @@
+"""``hca fit``: learning a prior from unlabelled photos."""

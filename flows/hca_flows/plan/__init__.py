@@ -1,0 +1,1 @@
+"""From a job to its keys, plan and batches. Nothing here changes a result or an output."""

@@ -1,0 +1,136 @@
+"""What passes between the client and a worker: references, never arrays."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from hca_core.stage import IMAGE
+from hca_flows.plan.keys import Step
+from hca_storage.files.hashing import digest, input_hash
+from hca_storage.outputs.manifest import MANIFEST_FOLDER, Kind
+from hca_storage.store.packs import PackWriter
+
+Key = tuple[str, str]  # stage key and input hash
+
+
+class Failure(Exception):
+    """Why one item cannot be done.
+
+    ``role`` says which of its files is at fault, and is empty for all of them. The store remembers
+    a failure that ``is_lasting``.
+    """
+
+    def __init__(self, role: str, reason: str, is_lasting: bool = False) -> None:
+        super().__init__(role, reason, is_lasting)
+        self.role, self.reason, self.is_lasting = role, reason, is_lasting
+
+    def add_to(self, writer: PackWriter, step: Step, input_hash: str) -> None:
+        """Roles are a run's own names, so the store has the file's position instead."""
+        position = step.roles.index(self.role) if self.role else 0
+        writer.add_failure(input_hash, position, self.reason)
+
+
+class Item(NamedTuple):
+    number: int
+    name: str
+    urls: dict[str, str]
+    digests: dict[str, str]
+
+    def key(self, step: Step) -> Key:
+        return step.stage_key, input_hash([self.digests[role] for role in step.roles])
+
+
+class Output(NamedTuple):
+    pattern: str
+    step: Step
+    kind: Kind
+
+    @property
+    def shows_photo(self) -> bool:
+        return self.kind == "export" and IMAGE in self.step.parents
+
+    def file(self, name: str) -> str:
+        return self.pattern.format(name)
+
+    def key(self, input_hash: str) -> str:
+        return digest(self.step.stage_key + input_hash)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all of a run's batches share."""
+
+    run_id: str
+    store: str
+    out: str | None
+    variant: str
+    device: str
+    patient: bool = False
+    """Whether to go on with a stage that has raised on image after image."""
+
+    @property
+    def token(self) -> str:
+        """A file in the output folder, by which a worker knows that it may write there."""
+        return f"{MANIFEST_FOLDER}/{self.run_id}.token"
+
+
+@dataclass(frozen=True)
+class Batch:
+    context: Context
+    items: list[Item]
+    todo: dict[Step, list[Item]]
+    """In an order in which they can be computed."""
+    outputs: dict[Output, list[Item]]
+    stored: dict[Key, str]
+    """The pack of each input that is in the store."""
+
+    @property
+    def is_accelerated(self) -> bool:
+        return any(step.node.stage.accelerated for step in self.todo)
+
+    def first_part(self) -> Self:
+        """The steps that a GPU's worker can do now or, if none, those that it is waiting for."""
+        for accelerated in True, False:
+            part: dict[Step, list[Item]] = {}
+            for step, items in self.todo.items():
+                is_ready = all(each in part or each not in self.todo for each in step.needs())
+                if is_ready and step.node.stage.accelerated == accelerated:
+                    part[step] = items
+            if part:
+                break
+        return replace(self, todo=part, outputs={})
+
+    def after(self, part: "Batch", outcome: "Outcome") -> Self:
+        """What remains once ``part`` is done."""
+
+        def unfailed(items: list[Item]) -> list[Item]:
+            return [item for item in items if item.number not in outcome.failures]
+
+        return replace(
+            self,
+            todo={
+                step: unfailed(items) for step, items in self.todo.items() if step not in part.todo
+            },
+            outputs={output: unfailed(items) for output, items in self.outputs.items()},
+            stored=self.stored | outcome.stored,
+        )
+
+
+@dataclass
+class Outcome:
+    stored: dict[Key, str] = field(default_factory=dict)
+    failures: dict[int, Failure] = field(default_factory=dict)
+    seconds: Counter[str] = field(default_factory=Counter)
+    is_written: bool = True
+    """False if the worker cannot reach the output folder, or may not write there yet."""
+    traceback: str = ""
+    """Of the first stage that raised."""
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start  # type: ignore[assignment]

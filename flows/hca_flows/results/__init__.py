@@ -1,0 +1,1 @@
+"""What a run comes to: its state, scores, output files and record."""

@@ -1,0 +1,1 @@
+"""Where batches run: in child processes, or on a Dask cluster."""

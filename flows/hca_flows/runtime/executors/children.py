@@ -1,0 +1,109 @@
+"""Small jobs in plain child processes, which start far sooner than Prefect and Dask."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
+
+from hca_flows.errors import WorkerDiedError, classified
+from hca_flows.plan.batch import Batch, Outcome
+from hca_flows.runtime.services.environment import collect_garbage_less_often
+from hca_flows.runtime.services.supervised import SupervisedProcess
+from hca_flows.runtime.worker import run_batch
+
+STANDARD_ERROR = 2
+
+
+class Child:
+    def __init__(self) -> None:
+        self.connection, theirs = Pipe()
+        with theirs:
+            self.process = SupervisedProcess(
+                "hca_flows.runtime.executors.children",
+                str(theirs.fileno()),
+                pass_fds=[theirs.fileno()],
+                stdout=STANDARD_ERROR,  # standard output may be for --json
+                stderr=STANDARD_ERROR,
+            )
+        self.is_alive = True
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        """Wait for the call to end; what comes back gives its result, or raises its error."""
+        try:
+            self.connection.send((function, arguments))
+            result, error = self.connection.recv()
+        except (EOFError, OSError):
+            self.is_alive = False
+            result, error = None, WorkerDiedError()
+        except Exception as unsendable:
+            result, error = None, unsendable
+
+        def answer() -> Any:
+            if error:
+                raise error
+            return result
+
+        return answer
+
+
+class Children:
+    """An executor of up to ``count`` children, started as they are needed."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._started: list[Child] = []
+        self._idle: list[Child] = []
+
+    def slots(self) -> int:
+        return self.count
+
+    def has_accelerators(self) -> bool:
+        return False
+
+    def check(self, batch: Batch) -> None:
+        """They share our machine, so there is nothing to check."""
+
+    def show_progress(self, share: float) -> None:
+        """Only a Prefect server would show it."""
+
+    def submit(self, batch: Batch, on_done: Callable[[Callable[[], Outcome]], None]) -> None:
+        child = self._take()
+
+        def attend() -> None:
+            answer = child.call(run_batch, batch)
+            if child.is_alive:
+                self._idle.append(child)
+            on_done(answer)
+
+        threading.Thread(target=attend, daemon=True).start()
+
+    def _take(self) -> Child:
+        if self._idle:
+            return self._idle.pop()
+        self._started.append(Child())
+        return self._started[-1]
+
+    def __enter__(self) -> "Children":
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        for child in self._started:
+            child.process.stop()
+
+
+def _serve(connection: Connection) -> None:
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            function, arguments = connection.recv()
+            try:
+                connection.send((function(*arguments), None))
+            except Exception as error:
+                connection.send((None, classified(error)))
+
+
+if __name__ == "__main__":
+    collect_garbage_less_often()
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,68 @@
+"""The process behind a local cluster: a scheduler, and nannies that restart their workers."""
+
+import argparse
+import asyncio
+import json
+import os
+from typing import Any
+
+import dask
+from distributed import Nanny, Scheduler, Security
+from distributed.utils import get_mp_context
+
+from hca_flows.runtime.services.dask_preloads import CLOSE_HTTP
+
+LOOPBACK: dict[str, Any] = {
+    "host": "127.0.0.1",
+    "dashboard": False,
+    "dashboard_address": "127.0.0.1:0",
+}
+CLIENT_KEYS = "require_encryption", "tls_ca_file", "tls_client_cert", "tls_client_key"
+
+
+async def serve(workers: int, accelerators: list[str], preload: list[str]) -> None:
+    dask.config.set(
+        {
+            # The driver halves a batch whose worker died: that finds the cause, retries do not.
+            "distributed.scheduler.allowed-failures": 0,
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            "distributed.worker.profile.enabled": False,
+            "distributed.worker.multiprocessing-method": "forkserver",
+            "distributed.nanny.pre-spawn-environ": {},  # ours stands
+            "distributed.admin.tick.interval": "500ms",
+            "distributed.admin.system-monitor.gil.enabled": False,
+        }
+    )
+    # Imported once and then forked, torch costs its seconds once, and a dead worker is soon back.
+    modules = [
+        "hca_flows.runtime.services.worker_template",
+        "distributed",
+        "hca_flows.runtime.flow",
+        *preload,
+    ]
+    get_mp_context().set_forkserver_preload(modules)
+    # Loopback is open to every user of the machine, so only the holders of this key may connect.
+    security = Security.temporary()
+    private = {**LOOPBACK, "protocol": "tls", "security": security, "preload": [CLOSE_HTTP]}
+    async with Scheduler(port=0, **private) as scheduler:
+        keys = {name: getattr(security, name) for name in CLIENT_KEYS}
+        print(json.dumps([scheduler.address, keys]), flush=True)
+        os.dup2(2, 1)  # nobody reads the pipe after that line
+        kinds: list[dict[str, Any]] = [{} for _ in range(workers)]
+        kinds += [
+            {"resources": {"GPU": 1}, "env": {"CUDA_VISIBLE_DEVICES": a}} for a in accelerators
+        ]
+        nannies = [
+            Nanny(scheduler.address, nthreads=1, memory_limit=0, **private, **kind)
+            for kind in kinds
+        ]
+        await asyncio.gather(*nannies, scheduler.finished())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workers", type=int)
+    parser.add_argument("--accelerators", nargs="*")
+    parser.add_argument("--preload", nargs="*")
+    asyncio.run(serve(**vars(parser.parse_args())))

@@ -1,0 +1,8 @@
+"""Imported first by the process that local workers are forked from, which has no other hook."""
+
+import sys
+
+from hca_flows.runtime.services.environment import collect_garbage_less_often
+
+if "multiprocessing.forkserver" in sys.modules and sys.argv[0] == "-c":
+    collect_garbage_less_often()

@@ -1,0 +1,134 @@
+"""Computing a batch. The same code runs in a child process and in a Prefect task on Dask."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any, Self
+
+from hca_core.basics.results import Result
+from hca_core.stacks import images_per_call
+from hca_flows.plan.batch import Batch, Failure, Item, Key, Outcome, Output
+from hca_flows.plan.keys import Step
+from hca_flows.runtime.checks import check_code, check_worker
+from hca_flows.runtime.loaded_code import LOADED
+from hca_flows.runtime.values import Values
+from hca_storage.errors import BadFileError
+from hca_storage.files.folders import Folder
+from hca_storage.images.encoding import encode_picture
+from hca_storage.outputs.manifest import ManifestEntry, write_outputs
+from hca_storage.store.packs import PackWriter
+
+WAITING_BYTES = 32 << 20  # of pictures yet to be written
+
+
+def run_batch(batch: Batch) -> Outcome:
+    with BatchWork(batch) as work:
+        for position in range(len(work.stage_names)):
+            work.run_stage(position)
+    return work.outcome
+
+
+class BatchWork:
+    """Each stage in turn is computed and committed, and the pictures are written last."""
+
+    def __init__(self, batch: Batch) -> None:
+        check_worker(batch.context, [*batch.todo, *(output.step for output in batch.outputs)])
+        self.batch, self.outcome = batch, Outcome()
+        self.values = Values(batch, self.outcome)
+        by_stage = itertools.groupby(batch.todo, key=lambda step: step.name)
+        self._stages = [list(steps) for _, steps in by_stage]
+        self.stage_names = [steps[0].name for steps in self._stages]
+        self.stage_names += ["write pictures"] if batch.outputs else []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.values.forget()
+
+    def run_stage(self, position: int) -> None:
+        if position == len(self._stages):
+            self._write_pictures()
+        else:
+            for step in self._stages[position]:
+                self._commit(step)
+
+    def _commit(self, step: Step) -> None:
+        writer = PackWriter(Folder(self.batch.context.store), step.stage_key)
+        for (_, input_hash), result in self._results(step):
+            with self.outcome.timing("store"):
+                if not isinstance(result, Failure):
+                    writer.add(input_hash, result)
+                elif result.is_lasting:
+                    result.add_to(writer, step, input_hash)
+        if LOADED.look():  # the stage has imported a module, perhaps after an edit
+            check_code([step])
+        with self.outcome.timing("store"):
+            writer.commit()
+        self.outcome.stored |= {(step.stage_key, h): pack for h, pack in writer.committed.items()}
+
+    def _results(self, step: Step) -> Iterator[tuple[Key, Result | Failure]]:
+        """Once for identical files, unless the first of them fails."""
+        items = [
+            item for item in self.batch.todo[step] if item.key(step) not in self.outcome.stored
+        ]
+        done: set[Key] = set()
+        size = images_per_call(self.batch.context.device) if step.node.stage.batched else 1
+        for start in range(0, len(items), size):
+            group = [item for item in items[start : start + size] if item.key(step) not in done]
+            ready = self.values.compute_together(step, group) if len(group) > 1 else {}
+            for item in group:
+                if (key := item.key(step)) in done:
+                    continue
+                try:
+                    result = ready[key] if key in ready else self.values.compute(step, item)
+                except Failure as error:
+                    self.outcome.failures.setdefault(item.number, error)
+                    yield key, error
+                else:
+                    done.add(key)
+                    yield key, result
+
+    def _write_pictures(self) -> None:
+        out = Folder(str(self.batch.context.out))
+        if not out.exists(self.batch.context.token):
+            self.outcome.is_written = False
+            return
+        wanted: dict[int, list[Output]] = defaultdict(list)
+        for output, items in self.batch.outputs.items():
+            for item in items:
+                wanted[item.number].append(output)
+        files: dict[str, tuple[ManifestEntry, bytes]] = {}
+        owners: dict[str, int] = {}
+        refused: dict[str, OSError] = {}
+        for item in self.batch.items:
+            with self.values.holding_large():  # all of an item's pictures from one decoding
+                for name, file in self._pictures(item, wanted[item.number]):
+                    files[name], owners[name] = file, item.number
+            waiting = sum(len(content) for _, content in files.values())
+            if waiting > WAITING_BYTES or item is self.batch.items[-1]:
+                with self.outcome.timing("pictures"):
+                    write_outputs(out, files, refused)
+                files = {}
+        for name, error in refused.items():
+            failure = Failure("", f"cannot write {name}: {error.strerror}")
+            self.outcome.failures.setdefault(owners[name], failure)
+
+    def _pictures(
+        self, item: Item, outputs: list[Output]
+    ) -> Iterator[tuple[str, tuple[ManifestEntry, bytes]]]:
+        credits = cache(partial(self.values.credits, item))
+        for output in outputs:
+            name, key = output.file(item.name), output.key(item.key(output.step)[1])
+            try:
+                array: Any = self.values.get(output.step, item)
+                with self.outcome.timing("pictures"):
+                    kept = credits() if output.shows_photo else None
+                    content = encode_picture(array, name.rpartition(".")[2], credits=kept)
+            except Failure as error:
+                self.outcome.failures.setdefault(item.number, error)
+            except BadFileError as error:
+                self.outcome.failures.setdefault(item.number, Failure("", str(error)))
+            else:
+                yield name, (ManifestEntry(output.kind, self.batch.context.variant, key), content)

@@ -1,0 +1,1 @@
+"""What every layer uses: results, file versions, ranges, hardware and compiling."""

@@ -1,0 +1,1 @@
+"""Methods' algorithms that need neither a network nor the automata."""

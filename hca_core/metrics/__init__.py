@@ -1,0 +1,1 @@
+"""Reading a mask's values, and scoring a map against it."""

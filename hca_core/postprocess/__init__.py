@@ -1,0 +1,1 @@
+"""From a coarse map to what users get: the full map, a confidence, objects and exports."""

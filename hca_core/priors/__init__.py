@@ -1,0 +1,1 @@
+"""First guesses at the object, from which the automata start."""

@@ -1,0 +1,1 @@
+"""Finding photos, and matching masks and maps to them."""

@@ -1,0 +1,1 @@
+"""Output folders, and the manifest of what we wrote in them."""

@@ -1,0 +1,1 @@
+"""The store of results: packs, their index, run records and upkeep."""
