@@ -21,7 +21,7 @@ from hca_flows.options import Options
 from hca_flows.plan.job import Job
 from hca_flows.runtime.executors.cluster import Cluster
 from hca_flows.runtime.run import Run
-from hca_storage.datasets.dataset import find_photos
+from hca_storage.datasets.finding import find_photos
 from hca_storage.store.packs import PackWriter
 from support import load, scene
 

@@ -110,7 +110,8 @@ def http_server(respond):
                 for name, value in {"content-length": len(content), **headers}.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(content)
+                with suppress(ConnectionError):  # the client may have given up
+                    self.wfile.write(content * (self.command != "HEAD"))
             else:
                 self.close_connection = True
 

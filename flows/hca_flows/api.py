@@ -14,6 +14,7 @@ from hca_core.automata import Automata
 from hca_core.methods import DEFAULT_METHOD, configure
 from hca_core.postprocess.confidence import agreement_of
 from hca_core.postprocess.fusion import MCA, Fusion
+from hca_core.postprocess.objects import measures
 from hca_core.settings import SettingsError, flatten
 from hca_core.stage import Node
 from hca_flows.options import split_keywords
@@ -21,9 +22,17 @@ from hca_flows.plan.inputs import Folders, Locations, attach_maps, listed, named
 from hca_flows.plan.job import Job, Picture
 from hca_flows.report.documents import ranked, ranking, report
 from hca_flows.results.exports import add_exports
+from hca_flows.runtime.listings import lister
 from hca_flows.runtime.pipeline import execute
 from hca_flows.summary import Summary
-from hca_storage.datasets.dataset import find_maps, find_masks, find_photos, maps_as_dataset
+from hca_storage.datasets.finding import (
+    find_inputs,
+    find_maps,
+    find_masks,
+    find_photos,
+    maps_as_dataset,
+    masks_in,
+)
 from hca_storage.errors import InputError
 from hca_storage.files.folders import Location
 
@@ -42,6 +51,8 @@ def run(
     quality: str = "balanced",
     export: Sequence[str] = (),
     aspect: str | float = 1,
+    min_confidence: float = 0,
+    loose: bool = False,
     **options: Any,
 ) -> Summary:
     """Make a map for each photo, and score it if there is a mask.
@@ -49,7 +60,7 @@ def run(
     Parameters
     ----------
     inputs
-        Files, folders or datasets' roots; local or fsspec URLs.
+        Files, folders, datasets' roots, containers, lists or patterns; local or at URLs.
     out
         Where maps and the report go. Without it, results are only in the store.
     settings
@@ -57,11 +68,21 @@ def run(
     export, aspect
         Any of ``binary``, ``cutout``, ``overlay``, ``boxes``, ``coco`` and ``crop``, and the
         crops' aspect, such as ``"16:9"``.
+    min_confidence
+        Photos whose map is less sure than this get the map, and no exports.
+    loose
+        A file for each photo, where a tar or Parquet file would otherwise give another.
     """
     how, stated = split_keywords(options)
     chosen = configure(method, settings, quality)
-    job = Job("run", find_photos(listed(inputs), masks), {method: chosen.graph()}, out, stated)
-    job.rating = chosen.confidence()
+    if not 0 <= min_confidence <= 1:
+        raise SettingsError(f"min_confidence = {min_confidence}: it must be from 0 to 1")
+    if min_confidence and not chosen.confidence():
+        raise SettingsError(f"min_confidence: {method} does not rate its maps")
+    found = find_inputs(listed(inputs), masks, lister(how), loose)
+    job = Job("run", found.loose, {method: chosen.graph()}, out, stated)
+    job.shards, job.mask_files = found.shards, found.masks
+    job.rating, job.min_confidence = chosen.confidence(), min_confidence
     return execute(_with_files(job, export, aspect), how)
 
 
@@ -82,8 +103,8 @@ def refine(
     """Improve another method's maps. With masks, they are scored before and after."""
     how, stated = split_keywords(options)
     automata = _automata(method, settings, quality)
-    dataset = find_photos(listed(inputs), masks)
-    given = attach_maps(dataset, named(maps, taken="refine"), out)
+    dataset = find_photos(listed(inputs), masks, lister(how))
+    given = attach_maps(dataset, named(maps, taken="refine"), out, lister(how))
     refined = automata.refine(*given.values())
     job = Job(
         "refine",
@@ -123,12 +144,14 @@ def fuse(
     fusion = Fusion().updated({"cca": MCA} if mca else {}).updated(own)
     if images:
         automata = _automata(method, {k: overrides[k] for k in overrides.keys() - own}, quality)
-        dataset = find_photos(listed(images), masks)
+        dataset = find_photos(listed(images), masks, lister(how))
     else:
-        dataset = maps_as_dataset({f"map:{name}": find_maps(url) for name, url in folders.items()})
+        dataset = maps_as_dataset(
+            {f"map:{name}": find_maps(url, lister(how)) for name, url in folders.items()}
+        )
         if masks:
-            dataset.attach_masks(masks)
-    given = attach_maps(dataset, folders, out)
+            dataset.attach("mask", masks_in(masks, dataset.unlisted, lister(how))[0])
+    given = attach_maps(dataset, folders, out, lister(how))
     fused = fusion.graph([automata.refine(each) if images else each for each in given.values()])
     job = Job(
         "fuse", dataset.complete() if common else dataset, {"fuse": fused, **given}, out, stated
@@ -147,10 +170,13 @@ def evaluate(
 ) -> Summary:
     """Score folders of maps, all on the same images. ``images`` only adds photos to the report."""
     how, stated = split_keywords(options)
-    dataset = find_masks(masks)
-    given = attach_maps(dataset, named(maps), out)
+    dataset = find_masks(masks, lister(how))
+    given = attach_maps(dataset, named(maps), out, lister(how))
     if images:
-        dataset.attach("image", list(filter(None, find_photos(listed(images)).files["image"])))
+        dataset.attach(
+            "image",
+            list(filter(None, find_photos(listed(images), None, lister(how)).files["image"])),
+        )
     job = Job("eval", dataset.complete() if common else dataset, dict(given), out, stated)
     job.documents += report(job)
     return execute(job, how)
@@ -183,7 +209,7 @@ def sweep(
     grid = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
     variants = {" ".join(f"{k}={v}" for k, v in point.items()): point for point in grid}
     graphs = {name: base.updated(point).graph() for name, point in variants.items()}
-    dataset = find_photos(listed(inputs), masks)
+    dataset = find_photos(listed(inputs), masks, lister(how))
     job = Job(
         "sweep",
         dataset.with_masks() if dataset.count("mask") else dataset,
@@ -192,7 +218,7 @@ def sweep(
         stated,
     )
     job.rating = agreement_of(list(graphs.values()))
-    job.documents += report(job) + ([ranking(variants, rank_by)] if job.scores else [])
+    job.documents += report(job) + ([ranking(variants, rank_by)] if dataset.count("mask") else [])
     summary = execute(job, how)
     summary.metrics = {name: summary.metrics[name] for name in ranked(summary.metrics, rank_by)}
     return summary
@@ -209,7 +235,8 @@ def _with_files(job: Job, export: Sequence[str], aspect: str | float) -> Job:
     """The job's first map as PNGs, with the exports and the report."""
     saliency = next(node for node in job.maps.values() if isinstance(node, Node))
     if job.out is not None:
-        job.pictures.append(Picture("{}.png", saliency, "map"))
+        job.pictures.append(Picture("{}.png", "saliency.png", saliency, "map"))
+        job.measures = measures(saliency=saliency)
         job.documents += report(job)
         add_exports(job, saliency, export, aspect)
     return job

@@ -30,6 +30,8 @@ class JobKeys(Settings):
     export: list[str] | str = ""
     aspect: str | float = ""
     common: bool = False
+    loose: bool = False
+    min_confidence: float = 0
     mca: bool = False
     rank_by: str = ""
     every: int = 1

@@ -49,6 +49,8 @@ class Options(Settings):
     """Where networks run."""
     batch_size: int = Field(default=64, ge=1, le=4096)
     """Images in a task."""
+    limit: int | None = Field(default=None, ge=1)
+    """Take only the first images, for a trial."""
     dry_run: bool = False
     """Say what would run and why, and change nothing."""
     retry_failed: bool = False

@@ -23,6 +23,8 @@ class Summary:
     images: int
     failed: list[dict[str, str]] = field(default_factory=list)
     """``file`` and ``reason`` for each image that failed."""
+    more_failed: int = 0
+    """A run of shards lists only its first failures. The table of images has them all."""
     stages: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Images ``computed`` and ``reused`` by each stage; in a dry run, ``reasons`` too."""
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -47,6 +49,10 @@ class Summary:
     traceback: str = field(default="", repr=False)
     """Of the first stage that raised."""
     details: Finished | None = field(default=None, repr=False)
+
+    @property
+    def failures(self) -> int:
+        return len(self.failed) + self.more_failed
 
     def as_json(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}

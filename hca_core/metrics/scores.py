@@ -206,5 +206,8 @@ def summarise(results: Iterable[tuple[int, Arrays]]) -> Evaluation:
     per_image = np.array([rows[number] for number in sorted(rows)])
     curves = dict(zip(CURVES, total / CURVE_UNITS / len(rows), strict=True))
     metrics = dict(zip(PER_IMAGE, per_image.mean(axis=0).tolist(), strict=True))
-    metrics |= {"max_f": float(curves["f"].max()), "max_e": float(curves["e"].max())}
-    return Evaluation(per_image, curves, metrics, sorted(resized))
+    return Evaluation(per_image, curves, metrics | peaks(curves), sorted(resized))
+
+
+def peaks(mean_curves: Arrays) -> dict[str, float]:
+    return {"max_f": float(mean_curves["f"].max()), "max_e": float(mean_curves["e"].max())}

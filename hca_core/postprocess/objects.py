@@ -47,6 +47,13 @@ def boxes(saliency: np.ndarray) -> Arrays:
     }
 
 
+@stage("measures", cost_ms=0.5)
+def measures(saliency: np.ndarray) -> np.ndarray:
+    """The map's rows and columns, how many of its pixels are salient, and how many objects."""
+    mask = saliency >= 128
+    return np.array([*mask.shape, np.count_nonzero(mask), len(_regions(mask)[1])])
+
+
 @stage("instances", cost_ms=3)
 def instances(saliency: np.ndarray) -> Arrays:
     """Each region of the binary mask: its box and area, mean saliency, and COCO's run lengths."""

@@ -10,16 +10,17 @@ from hca_flows.options import Options
 from hca_flows.plan.batch import Outcome
 from hca_flows.plan.batching import cut_into_batches
 from hca_flows.plan.job import Job
-from hca_flows.runtime.executors.cluster import Cluster
+from hca_flows.runtime.errands import Errands
 from hca_flows.runtime.run import Run
-from hca_storage.datasets.dataset import find_photos
+from hca_storage.datasets.finding import find_photos
 from support import hca_json, load, make_dataset, save, scene
 
 
 def planned(folder, method):
     job, options = Job("run", find_photos([folder]), {"method": method.graph()}), Options()
-    started = Run(job, options, Cluster(options))
-    return started, started.first_plan
+    with Errands(options) as errands:
+        started = Run(job, errands)
+    return started, started.loose.first_plan
 
 
 def test_a_batched_stage_takes_photos_together_until_one_fails_it(dataset):
@@ -36,7 +37,10 @@ def test_a_batched_stage_takes_photos_together_until_one_fails_it(dataset):
 
 def test_a_gpu_worker_gets_only_its_own_stages_of_each_pass(dataset):
     started, plan = planned(dataset, configure("hca-self", quality="best"))
-    (batch,), parts = cut_into_batches(started.state.keyed, plan, started.context, 64), []
+    (batch,), parts = (
+        cut_into_batches(started.loose.state.keyed, plan, started.context(plan), 64),
+        [],
+    )
     while batch.is_accelerated:
         part = batch.first_part()
         parts.append({step.name for step in part.todo})

@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 from hca_core import saliency
 from hca_flows import evaluate, run
 from hca_storage import InputError, read_image
-from hca_storage.datasets.dataset import find_maps
+from hca_storage.datasets.finding import find_maps
 from support import (
     computed,
     load,
@@ -97,7 +97,7 @@ def test_a_run_on_one_photo_leaves_the_others_and_names_what_fell_behind():
     for _ in range(2):
         assert run("in/a.jpg", "out", method="sf").outdated == ["binary/a.png", "coco.json"]
     changed = {str(path) for path in visible(before) if path.read_bytes() != before[path]}
-    assert changed - {"out/report.html", "out/report/images.csv"} == {"out/a.png"}
+    assert {name for name in changed if not name.startswith("out/report")} == {"out/a.png"}
     assert run("in", "out", method="sf", export=["binary", "coco"]).outdated == []
 
 

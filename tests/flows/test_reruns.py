@@ -84,6 +84,7 @@ def test_files(dataset, store):
 
 def test_an_edit_that_keeps_size_and_mtime_is_seen(monkeypatch):
     monkeypatch.setattr(folders, "SETTLING_NS", 0)
+    monkeypatch.setattr(folders, "COARSE_SETTLING_NS", 0)
     save("in/a.bmp", scene(0)[0])
     run("in", method="sf")
     times = Path("in/a.bmp").stat()

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hca_storage import InputError
-from hca_storage.datasets.dataset import find_masks, find_photos
+from hca_storage.datasets.finding import find_masks, find_photos
 from hca_storage.datasets.matching import match
 from hca_storage.datasets.naming import map_names
 from hca_storage.files.folders import File

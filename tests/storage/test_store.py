@@ -12,7 +12,7 @@ from hca_storage.files.hashing import as_digests, digest
 from hca_storage.store import gc
 from hca_storage.store.format import attach_store
 from hca_storage.store.gc import collect_garbage
-from hca_storage.store.index import COMPACT_AT, Index
+from hca_storage.store.index import SAVED_AFTER, Index
 from hca_storage.store.packs import PackWriter
 from hca_storage.store.runs import lease
 from hca_storage.store.upkeep import status, verify
@@ -77,15 +77,15 @@ def test_damage_is_never_read_as_data(store, kind):
 
 
 def test_the_index_follows_manifests_that_come_and_go(store):
-    input_hashes = [digest(str(number)) for number in range(COMPACT_AT + 1)]
+    input_hashes = [digest(str(number)) for number in range(SAVED_AFTER + 1)]
     packs = [
         write(store, input_hash, np.array(n)) for n, input_hash in enumerate(input_hashes[:-1])
     ]
     Index(attach_store(store), "stage-1", writable=True)
-    assert attach_store(store).exists("indexes/stage-1.npz")
-    write(store, input_hashes[-1], np.array(COMPACT_AT))
+    assert attach_store(store).exists("indexes/stage-1.sqlite")
+    write(store, input_hashes[-1], np.array(SAVED_AFTER))
     damage(store, f"manifests/*/{packs[0]}.json", "missing")
-    assert read(store, *input_hashes) == {number: number for number in range(1, COMPACT_AT + 1)}
+    assert read(store, *input_hashes) == {number: number for number in range(1, SAVED_AFTER + 1)}
 
 
 @pytest.mark.parametrize(

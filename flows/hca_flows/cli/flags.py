@@ -64,6 +64,7 @@ work_options = group_of(
     click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster."),
     click.option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps."),
     click.option("--batch-size", type=int, help="Images in a task.  [default: 64]"),
+    click.option("--limit", type=int, metavar="N", help="Only the first N images, for a trial."),
     flag("--dry-run", help="Say what would run and why; change nothing."),
     flag("--retry-failed", help="Try again the images whose failure is stored."),
     flag("--clean", help="Delete or replace earlier outputs of hca that are in the way."),

@@ -35,12 +35,17 @@ DEMO_PHOTOS = (
 @mask_options
 @method_options
 @export_options
+@click.option(
+    "--min-confidence", type=float, metavar="0..1", help="Export only maps at least this sure."
+)
+@flag("--loose", help="Write a file for each photo, even if they came in shards.")
 @run_options
 def run(as_json: bool, **flags: Any) -> int:
     """Make a saliency map, or a cut-out, for each photo.
 
-    Each INPUT is a file, a folder or a dataset's root, local or at a URL. Photos that have a mask
-    are scored. For the subjects on a transparent ground, add --export cutout.
+    Each INPUT is a photo, a folder, a dataset's root, a tar, zip or Parquet file, a list of paths
+    or URLs, or a pattern such as train-{000..127}.tar. Photos that have a mask are scored.
+    For the subjects on a transparent ground, add --export cutout.
     """
     return call("run", as_json, flags, "inputs", "out")
 

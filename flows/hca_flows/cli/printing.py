@@ -52,9 +52,10 @@ def show(summary: Summary, as_json: bool, report: str | None = None, **more: Any
     """Print a summary, and give the exit status. ``more`` is added to the JSON."""
     for failure in summary.failed[:MOST_FAILURES]:
         click.echo(printable(f"failed: {failure['file']}: {failure['reason']}"), err=True)
-    if len(summary.failed) > MOST_FAILURES:
-        click.echo(f"and {len(summary.failed) - MOST_FAILURES} more; --json lists all", err=True)
-    if summary.traceback and len(summary.failed) == summary.images:
+    if summary.failures > MOST_FAILURES:
+        where = "the table of images" if summary.more_failed else "--json"
+        click.echo(f"and {summary.failures - MOST_FAILURES} more; {where} lists all", err=True)
+    if summary.traceback and summary.failures == summary.images:
         click.echo(summary.traceback, err=True)
     if summary.outdated:
         advice = "Make them again, or pass --clean to delete them."
@@ -102,10 +103,11 @@ def _show_run(summary: Summary, report: str | None) -> None:
             echo(f"Scores cover {summary.scored} of the {summary.images} images.")
     for method, names in summary.resized_files.items():
         echo(
-            f"{len(names)} maps of {printable(method)} were resized to their masks: {_some(names)}."
+            f"{summary.resized[method]} maps of {printable(method)} were resized to their masks: "
+            f"{_some(names)}."
         )
     if summary.deleted:
         echo(f"Deleted: {_some(summary.deleted)}.")
-    done = summary.images - len(summary.failed)
-    ending = f"{done} done, {len(summary.failed)} failed, in {summary.seconds['total']:.1f} s."
+    done = summary.images - summary.failures
+    ending = f"{done} done, {summary.failures} failed, in {summary.seconds['total']:.1f} s."
     echo(printable(redact(f"{ending} Report: {report}")) if report and done else ending)

@@ -14,9 +14,10 @@ from hca_flows.plan.job import Job
 from hca_flows.report.documents import report
 from hca_flows.report.page import render_page
 from hca_flows.report.tables import csv_bytes, latex_table
+from hca_flows.runtime.listings import lister
 from hca_flows.runtime.pipeline import execute
 from hca_flows.summary import HEADLINE, Summary, merge
-from hca_storage.datasets.dataset import find_masks
+from hca_storage.datasets.finding import find_masks
 from hca_storage.files.folders import Location, to_url
 from hca_storage.outputs.folder import publish
 
@@ -80,18 +81,18 @@ class Suite(MaskKeys):
 
     def jobs(self, command: str) -> dict[str, Job]:
         """A job for each dataset, with its report in a sub-folder of ``out``."""
-        jobs = {}
+        jobs, list_shards = {}, lister(self.options)
         for name, entry in self.datasets.items():
             if not (self.methods or entry.maps) or self.methods.keys() & entry.maps:
                 raise SettingsError(f"datasets.{name} needs maps or methods, with distinct names")
             if entry.images:
-                dataset = find_scored_photos(entry.images, entry.masks)
+                dataset = find_scored_photos(entry.images, entry.masks, list_shards)
             elif entry.masks and not self.methods:
-                dataset = find_masks(entry.masks)
+                dataset = find_masks(entry.masks, list_shards)
             else:
                 raise SettingsError(f"datasets.{name} needs images")
             out = self.out and f"{self.out}/{name}"
-            maps = {**self.graphs(), **attach_maps(dataset, entry.maps, out)}
+            maps = {**self.graphs(), **attach_maps(dataset, entry.maps, out, list_shards)}
             dataset = dataset.complete() if self.common else dataset
             stated = stated_of_masks(self.stated() | entry.stated())
             jobs[name] = Job(f"{command} {name}", dataset, maps, out, stated)

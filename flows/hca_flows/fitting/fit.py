@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ from hca_flows.fitting.training import trained_head
 from hca_flows.options import Options
 from hca_flows.plan.inputs import Locations, listed
 from hca_flows.plan.job import Job
+from hca_flows.runtime.listings import lister
 from hca_flows.runtime.pipeline import execute
 from hca_flows.runtime.repairs import until_undamaged
 from hca_flows.summary import Summary
-from hca_storage.datasets.dataset import Dataset, find_photos
+from hca_storage.datasets.finding import find_photos
 from hca_storage.errors import InputError
 from hca_storage.files.folders import Folder, Location, read_bytes, to_url
 
@@ -40,7 +42,7 @@ def fit(
     how, chosen = Options().updated(options), Fit().updated(settings or {})
     folder, _, name = to_url(out).rpartition("/")
     _refuse_other_files(to_url(out))
-    found = find_photos(listed(inputs))
+    found = find_photos(listed(inputs), None, lister(how))
     working, teacher = chosen.teacher.working(), chosen.teacher.graph()
     views = [
         (token_features(chosen.features, working=working), target(teacher=teacher)),
@@ -49,7 +51,7 @@ def fit(
             target(teacher=teacher, cropped_like=working, label="crop"),
         ),
     ]
-    photos = Dataset(found.names, {"image": found.files["image"]})
+    photos = replace(found, files={"image": found.files["image"]})
     job = Job("fit", photos, {}, also=[node for view in views for node in view])
     for attempt in until_undamaged():
         with attempt:

@@ -1,5 +1,6 @@
 """What passes between the client and a worker: references, never arrays."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -9,9 +10,10 @@ from typing import NamedTuple, Self
 
 from hca_core.stage import IMAGE
 from hca_flows.plan.keys import Step
+from hca_storage.files.folders import File
 from hca_storage.files.hashing import digest, input_hash
 from hca_storage.outputs.manifest import MANIFEST_FOLDER, Kind
-from hca_storage.store.packs import PackWriter
+from hca_storage.store.packs import Commit, PackWriter
 
 Key = tuple[str, str]  # stage key and input hash
 
@@ -36,7 +38,7 @@ class Failure(Exception):
 class Item(NamedTuple):
     number: int
     name: str
-    urls: dict[str, str]
+    files: dict[str, File]
     digests: dict[str, str]
 
     def key(self, step: Step) -> Key:
@@ -47,6 +49,7 @@ class Output(NamedTuple):
     pattern: str
     step: Step
     kind: Kind
+    field: str
 
     @property
     def shows_photo(self) -> bool:
@@ -57,6 +60,21 @@ class Output(NamedTuple):
 
     def key(self, input_hash: str) -> str:
         return digest(self.step.stage_key + input_hash)
+
+
+class ShardOutput(NamedTuple):
+    name: str
+    kind: str
+    fields: list[str]
+    keys: list[str]
+    """Of each sample, in order."""
+    errors: dict[int, str]
+    """Of those that have no map."""
+    content: str
+    """Equal where the file would be, but for its errors."""
+
+    def key(self) -> str:
+        return f"{self.content}-{digest(json.dumps(sorted(self.errors.items())))}"
 
 
 @dataclass(frozen=True)
@@ -86,6 +104,8 @@ class Batch:
     outputs: dict[Output, list[Item]]
     stored: dict[Key, str]
     """The pack of each input that is in the store."""
+    shard: ShardOutput | None = None
+    """If given, the items are all of its samples, and the outputs go into it."""
 
     @property
     def is_accelerated(self) -> bool:
@@ -101,7 +121,7 @@ class Batch:
                     part[step] = items
             if part:
                 break
-        return replace(self, todo=part, outputs={})
+        return replace(self, todo=part, outputs={}, shard=None)
 
     def after(self, part: "Batch", outcome: "Outcome") -> Self:
         """What remains once ``part`` is done."""
@@ -122,6 +142,7 @@ class Batch:
 @dataclass
 class Outcome:
     stored: dict[Key, str] = field(default_factory=dict)
+    commits: list[Commit] = field(default_factory=list)
     failures: dict[int, Failure] = field(default_factory=dict)
     seconds: Counter[str] = field(default_factory=Counter)
     is_written: bool = True

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from hca_flows.plan.batch import Batch, Context, Item
+from hca_flows.plan.batch import Batch, Context, Item, ShardOutput
 from hca_flows.plan.keyed_job import KeyedJob
 from hca_flows.plan.planner import Plan
-from hca_storage.store.index import ABSENT
 
 CHEAP_MS = 20  # where an item costs less than this, a batch holds more of them
 CHEAP_BATCHES = 8
@@ -37,6 +37,10 @@ def cut_into_batches(
             )
 
 
+def as_one_batch(keyed: KeyedJob, plan: Plan, context: Context, shard: ShardOutput) -> Batch:
+    return replace(_batch(keyed, plan, np.arange(len(keyed)), context), shard=shard)
+
+
 def _batch(keyed: KeyedJob, plan: Plan, rows: np.ndarray, context: Context) -> Batch:
     items = [_item(keyed, number) for number in plan.items[rows].tolist()]
 
@@ -49,10 +53,10 @@ def _batch(keyed: KeyedJob, plan: Plan, rows: np.ndarray, context: Context) -> B
         todo={step: some for step, flags in plan.todo.items() if (some := chosen(flags))},
         outputs={out: some for out, flags in plan.outputs.items() if (some := chosen(flags))},
         stored={
-            item.key(step): packs[number]
-            for step, (packs, numbers) in plan.stored.items()
-            for item, number in zip(items, numbers[rows].tolist(), strict=True)
-            if number != ABSENT
+            item.key(step): pack
+            for step, packs in plan.stored.items()
+            for item, pack in zip(items, packs[rows], strict=True)
+            if pack
         },
     )
 
@@ -62,8 +66,6 @@ def _item(keyed: KeyedJob, number: int) -> Item:
     return Item(
         number,
         keyed.job.dataset.names[number],
-        urls={
-            role: file.url for role, file in files.items() if file and keyed.digests[role][number]
-        },
+        files={role: file for role, file in files.items() if file and keyed.digests[role][number]},
         digests={role: column[number].decode() for role, column in keyed.digests.items()},
     )

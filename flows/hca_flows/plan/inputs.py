@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from hca_core.stage import Source
-from hca_storage.datasets.dataset import Dataset, find_maps, find_photos
+from hca_storage.datasets.dataset import Dataset
+from hca_storage.datasets.finding import Lister, find_maps, find_photos
 from hca_storage.datasets.naming import shortest_distinct_tails
 from hca_storage.errors import InputError
 from hca_storage.files.folders import Location, to_url
@@ -13,9 +14,9 @@ Locations = Location | Sequence[Location]
 Folders = Locations | Mapping[str, Location]
 
 
-def find_scored_photos(inputs: Locations, masks: Location | None) -> Dataset:
+def find_scored_photos(inputs: Locations, masks: Location | None, lister: Lister) -> Dataset:
     """Only the photos that have a mask."""
-    dataset = find_photos(listed(inputs), masks)
+    dataset = find_photos(listed(inputs), masks, lister)
     if not dataset.count("mask"):
         raise InputError("no masks were found beside the photos; give them with --masks")
     return dataset.with_masks()
@@ -35,12 +36,12 @@ def named(folders: Folders, taken: str = "") -> dict[str, str]:
 
 
 def attach_maps(
-    dataset: Dataset, folders: dict[str, str], out: Location | None
+    dataset: Dataset, folders: dict[str, str], out: Location | None, lister: Lister
 ) -> dict[str, Source]:
     sources = {name: Source(f"map:{name}", "map") for name in folders}
     for name, url in folders.items():
         if out is not None and os.path.realpath(url) == os.path.realpath(to_url(out)):
             raise InputError(f"--out is the folder of the maps {name}; choose another")
         if sources[name].role not in dataset.files:
-            dataset.attach(sources[name].role, find_maps(url), required_as="map")
+            dataset.attach(sources[name].role, find_maps(url, lister), required_as="map")
     return sources

@@ -1,8 +1,9 @@
 """What a command asks for: results for a dataset, and files made from them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,19 +11,33 @@ from hca_core.metrics.mask_conventions import MaskSettings
 from hca_core.metrics.scores import Evaluation
 from hca_core.stage import Node, Source
 from hca_flows.plan.keys import Step
-from hca_flows.plan.mask_survey import MaskSurvey, survey_masks
+from hca_flows.plan.mask_survey import MaskSurvey
 from hca_storage.datasets.dataset import Dataset
-from hca_storage.files.folders import Location
+from hca_storage.datasets.shards import Shard
+from hca_storage.files.folders import File, Location
+from hca_storage.files.redaction import redact, unreadable
 from hca_storage.outputs.manifest import Kind
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A file for each item, which workers write. ``{}`` in the pattern is the item's name."""
+    """A file for each item, which workers write."""
 
     pattern: str
+    """Its path as a loose file, where ``{}`` is the item's name. Empty if it is only for shards."""
+    field: str
+    """Its name in a shard's sample."""
     node: Node
     kind: Kind = "export"
+
+
+class Counts(NamedTuple):
+    """Of a whole run."""
+
+    images: int
+    failed: int
+    scored: int
+    has_masks: bool
 
 
 @dataclass(frozen=True)
@@ -30,17 +45,23 @@ class Documents:
     """Files about the whole dataset, which the client writes at the end."""
 
     names: Sequence[str]
-    render: Callable[["Finished"], dict[str, bytes]]
-    needs: Sequence[Node] = ()
+    render: Callable[["Finished"], Mapping[str, bytes | Callable[[Path], None]]]
+    """Gives each one's content or, for a large one, a function that writes it."""
     identity: str = ""
     """Whatever shapes them besides the job and the code."""
     kind: Kind = "report"
+    only: Callable[[Counts], list[str]] | None = None
+    """Picks those of ``names`` that a run has, if it does not have them all."""
+
+    def expected(self, counts: Counts) -> Sequence[str]:
+        return self.only(counts) if self.only else self.names
 
 
 @dataclass
 class Job:
     command: str
     dataset: Dataset
+    """The photos that are not in ``shards``. In the job of one partition, that partition's."""
     maps: dict[str, Node | Source]
     """The maps to make or to score, by the name of their method."""
     out: Location | None = None
@@ -52,37 +73,76 @@ class Job:
     """Further results to have in the store."""
     rating: Node | None = None
     """From 0 to 1 for each image, under its stage's name. The report shows the lowest first."""
-    survey: MaskSurvey | None = field(init=False)
-    scores: dict[str, Node] = field(init=False)
+    measures: Node | None = None
+    """Of the first map, for the table of images."""
+    min_confidence: float = 0
+    """The lowest rating that is exported."""
+    shards: Sequence[Shard] = ()
+    mask_files: Sequence[File] = ()
+    """Masks for the shards' photos, if they were given apart."""
+    survey: MaskSurvey | None = None
+    """Like ``scores``, it is known only in the job of a partition with masks."""
+    scores: dict[str, Node] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        has_masks = "mask" in self.dataset.files
-        self.survey = survey_masks(self.dataset, self.masks) if has_masks else None
-        self.scores = self.survey.scores(self.maps) if self.survey else {}
+    def size(self) -> str:
+        counts = {"image": len(self.dataset), "shard": len(self.shards)}
+        return " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in counts.items() if n)
 
-    def describe(self) -> str:
+    def folders(self) -> dict[str, list[str]]:
+        """Where each role's files are, safe to show."""
+        folders = self.dataset.folders()
+        if self.shards:
+            folders["shard"] = sorted({redact(shard.file.folder) for shard in self.shards})
+        return folders
+
+    def describe(self, is_of_shard: bool) -> str:
         """What was found, and how its masks are read."""
-        return self.dataset.describe() + (self.survey.describe() if self.survey else "")
+        text = self.dataset.describe() + (self.survey.describe() if self.survey else "")
+        if more := len(self.shards) - is_of_shard:
+            text += f" {more} {'more ' * is_of_shard}shard{'s' * (more != 1)} will be read in turn."
+        return text
+
+    def describe_emptiness(self, listed: list[Dataset]) -> str:
+        causes = [f"; {url} {unreadable(e)}" for each in listed for url, e in each.unlisted.items()]
+        others = " or the other shards" if len(listed) > 1 else ""
+        return redact(f"no photos in {self.shards[0].file.url}{others}{''.join(causes[:3])}")
 
     def targets(self) -> list[Node]:
         """The results that the store must hold when the job is done."""
         maps = [node for node in self.maps.values() if isinstance(node, Node)]
-        needs = [node for documents in self.documents for node in documents.needs]
-        return [*maps, *self.scores.values(), *needs, *self.also, *filter(None, [self.rating])]
+        return [
+            *maps,
+            *self.scores.values(),
+            *self.also,
+            *filter(None, [self.rating, self.measures]),
+        ]
 
 
 @dataclass
 class Finished:
-    """What documents are made from."""
+    """What documents are made from. For a run of shards, its items are a sample."""
 
     job: Job
     done: np.ndarray
     """The items that did not fail."""
+    made: np.ndarray
+    """Those, and the ones whose only fault is their mask."""
     scored: np.ndarray
-    """Those of them that have a mask: the rows of every evaluation."""
+    """Those of ``done`` that have a mask: the rows of every evaluation."""
     evaluations: dict[str, Evaluation]
     failed: list[dict[str, str]]
     steps: dict[Node, Step]
     digests: dict[str, np.ndarray]
     read: Callable[[Node, np.ndarray], Iterator[tuple[int, Any]]]
     """Yields (item, result) for those of the items that are stored, in no set order."""
+    errors: dict[int, str]
+    """Why each of the other items failed."""
+    resized: dict[str, list[str]]
+    counts: Counts
+    loose: int
+    """How many of the first items are not in shards."""
+    shard: Shard | None
+    on_worker: Callable[..., Any]
+    """Calls a function that reads photos."""
+    tables: tuple[dict[str, str], Callable[[], Iterator[bytes]]] | None = None
+    """The table of all images, if the items are a sample: its columns' types, and its parts."""

@@ -1,17 +1,17 @@
 """A job with every key known: its steps, and the hash of each input file."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import version
 
 import numpy as np
 
 from hca_core.stage import Node
 from hca_flows.plan.job import Job
 from hca_flows.plan.keys import Step
-from hca_storage.files.hashing import input_hashes
-from hca_storage.images.sampling import typical_megapixels
-
-MS_PER_MEGAPIXEL = 8  # to decode or encode a file, and pass over its pixels
+from hca_storage.files.hashing import digest, input_hashes
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,8 @@ class KeyedJob:
     step_of: dict[Node, Step]
     digests: dict[str, np.ndarray]
     """Each item's file by role; empty where there is none, or it cannot be read."""
+    file_ms: Callable[[], float]
+    """Roughly what it costs to decode or encode one of its files."""
     _input_hashes: dict[tuple[str, ...], np.ndarray] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -27,19 +29,35 @@ class KeyedJob:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """Inputs first."""
-        return sorted(dict.fromkeys(self.step_of.values()), key=lambda s: (s.depth, s.name))
+        return in_order(self.step_of)
 
     @cached_property
     def targets(self) -> list[Step]:
         return [self.step_of[node] for node in self.job.targets()]
 
     @cached_property
-    def file_ms(self) -> float:
-        return MS_PER_MEGAPIXEL * typical_megapixels(next(iter(self.job.dataset.files.values())))
+    def identity(self) -> str:
+        """A hash of the steps, and of the files' names, places and contents."""
+        job, dataset = self.job, self.job.dataset
+        parts = [
+            version("hca-saliency"),
+            [job.command, list(job.maps), job.min_confidence],
+            [[step.stage_key, step.roles] for step in self.steps],
+            dataset.folders(),
+            [digest(" ".join(f.name for f in files if f)) for files in dataset.files.values()],
+            [digest(column.tobytes()) for column in self.digests.values()],
+            [digest(json.dumps(column)) for column in dataset.details.items()],
+            list(dataset.unlisted),
+        ]
+        return digest(json.dumps(parts))
 
     def input_hashes(self, step: Step) -> np.ndarray:
         if step.roles not in self._input_hashes:
             columns = [self.digests[role] for role in step.roles]
             self._input_hashes[step.roles] = input_hashes(columns)
         return self._input_hashes[step.roles]
+
+
+def in_order(steps: dict[Node, Step]) -> list[Step]:
+    """Inputs first."""
+    return sorted(dict.fromkeys(steps.values()), key=lambda step: (step.depth, step.name))

@@ -46,6 +46,14 @@ class Step:
             if isinstance(parent, Step):
                 yield from [parent] if parent.stored else parent.needs()
 
+    def reads(self) -> Iterator[Source]:
+        """The files that it reads, likewise."""
+        for parent in self.parents:
+            if isinstance(parent, Source):
+                yield parent
+            elif not parent.stored:
+                yield from parent.reads()
+
 
 def has_auto_precision(node: Node) -> bool:
     return isinstance(node.settings, NetworkSettings) and node.settings.precision == "auto"

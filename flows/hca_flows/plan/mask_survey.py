@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Literal
 
 from hca_core.image.proportions import are_alike
@@ -18,13 +17,14 @@ from hca_core.metrics.mask_conventions import (
     looks_inverted,
 )
 from hca_core.metrics.scores import scores
+from hca_core.settings import Settings
 from hca_core.stage import MASK, ORIENTATION, Arrays, Node, Source, UnfitInputError
 from hca_storage.datasets.dataset import Dataset
+from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError, InputError
 from hca_storage.files.redaction import redact
 from hca_storage.images.masks import decode_mask
 from hca_storage.images.opening import open_header, orientation_of
-from hca_storage.images.sampling import contents
 
 SAMPLE = 16
 SAMPLED_PIXELS = 40_000_000  # of large masks, fewer are looked at
@@ -32,8 +32,7 @@ HEADER_BYTES = 1 << 18
 MOSTLY = 0.7
 
 
-@dataclass(frozen=True)
-class MaskSurvey:
+class MaskSurvey(Settings):
     convention: Convention
     alignment: AlignmentSettings
     has_all_photos: bool
@@ -75,8 +74,16 @@ class MaskSurvey:
         return f" Masks: {'; '.join(notes)}." if notes else ""
 
 
-def survey_masks(dataset: Dataset, stated: MaskSettings) -> MaskSurvey:
-    """Raises ``InputError`` if the folder as a whole is in doubt."""
+def sample_of(dataset: Dataset) -> Dataset:
+    """Masks from across the dataset, with their photos. The first few are spread too."""
+    masked = [item for item, file in enumerate(dataset.files["mask"]) if file]
+    spread = masked[:: math.ceil(len(masked) / SAMPLE) or 1]
+    sample = dataset.select([item for start in range(4) for item in spread[start::4]])
+    return Dataset(sample.names, {k: v for k, v in sample.files.items() if k in ("image", "mask")})
+
+
+def survey_masks(dataset: Dataset, stated: MaskSettings, has_all_photos: bool) -> MaskSurvey:
+    """Of ``sample_of`` a dataset. Raises ``InputError`` if the folder as a whole is in doubt."""
     sample = dict(_sample(dataset))
     seen = [examine(mask, stated.ignore) for mask in sample.values()]
     convention = agreed(seen, stated)
@@ -92,27 +99,21 @@ def survey_masks(dataset: Dataset, stated: MaskSettings) -> MaskSurvey:
                 "--mask-foreground dark if the object is dark, or bright if it is not"
             )
     orientation = stated.orientation
-    photos = dataset.files.get("image", [None] * len(dataset))
     return MaskSurvey(
-        convention,
-        AlignmentSettings(
+        convention=convention,
+        alignment=AlignmentSettings(
             orientation=_orientation(dataset, sample) if orientation == "auto" else orientation,
             stretch=stated.stretch,
         ),
-        has_all_photos=all(photos),
+        has_all_photos=has_all_photos,
         is_stated=orientation != "auto",
     )
 
 
 def _sample(dataset: Dataset) -> Iterator[tuple[int, Arrays]]:
-    """Masks from across the dataset, by item. Those that cannot be read fail later, by name."""
-    masks = {item: file.url for item, file in enumerate(dataset.files["mask"]) if file}
-    spread = list(masks)[:: math.ceil(len(masks) / SAMPLE) or 1]
-    items = [
-        item for start in range(4) for item in spread[start::4]
-    ]  # the first few are spread too
+    """By item. Those that cannot be read fail later, by name."""
     pixels = 0
-    for item, content in zip(items, contents([masks[item] for item in items]), strict=True):
+    for item, content in enumerate(contents(dataset.files["mask"])):
         with suppress(BadFileError):
             yield item, (mask := decode_mask(content))
             if (pixels := pixels + mask["values"].size) > SAMPLED_PIXELS:
@@ -132,9 +133,9 @@ def _orientation(
 ) -> Literal["unknown", "upright", "stored"]:
     """What the photos with a quarter turn show, whose masks can fit only one way."""
     photos = dataset.files.get("image", [None] * len(dataset))
-    urls = [file.url if (file := photos[item]) else "" for item in sample]
+    heads = contents([photos[item] for item in sample], HEADER_BYTES)
     are_stored = set()
-    for mask, head in zip(sample.values(), contents(urls, HEADER_BYTES), strict=True):
+    for mask, head in zip(sample.values(), heads, strict=True):
         with suppress(BadFileError):
             photo = open_header(head)
             is_telling = photo.format in ("JPEG", "MPO", "PNG") and photo.width != photo.height

@@ -12,7 +12,7 @@ from hca_flows.plan.batch import Failure, Output
 from hca_flows.plan.keyed_job import KeyedJob
 from hca_flows.plan.keys import Step
 from hca_storage.errors import DamagedPackError
-from hca_storage.store.index import ABSENT, Index, Indexes
+from hca_storage.store.index import Index, Indexes
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Plan:
     todo: dict[Step, np.ndarray]
     """Stored steps that must be computed, inputs first."""
     outputs: dict[Output, np.ndarray]
-    stored: dict[Step, tuple[list[str], np.ndarray]]
-    """The packs of a step's needed results: their names, and each item's number among them."""
+    stored: dict[Step, np.ndarray]
+    """The pack of each needed result that is stored; for the others, an empty name."""
     cost_ms: np.ndarray
     failures: tuple[tuple[int, Failure], ...] = ()
     """Those that the store remembers. The plan leaves out what depends on them."""
@@ -87,26 +87,26 @@ def _backwards(
     for output, wanted in outputs.items():
         needed[output.step] |= wanted
         if wanted.any():
-            cost_ms += (1 + keyed.file_ms) * wanted
+            cost_ms += (1 + keyed.file_ms()) * wanted
     for step in reversed(keyed.steps):
         if not (wanted := needed[step]).any():
             continue
         if step.stored:
             index = indexes[step.stage_key]
-            numbers, failed = index.find(keyed.input_hashes(step)[items])
+            packs, failed = index.find(keyed.input_hashes(step)[items])
             if not retry_failed and (failed & wanted).any():
                 failed_at = step, np.flatnonzero(failed & wanted)
                 break
-            numbers[failed | ~wanted] = ABSENT
-            stored[step] = index.packs, numbers
-            if not (wanted := wanted & (numbers == ABSENT)).any():
+            packs[failed | ~wanted] = ""
+            stored[step] = packs
+            if not (wanted := wanted & (packs == "")).any():
                 continue
             todo = {step: wanted, **todo}
         cost_ms += step.node.stage.cost_ms * wanted
         for parent in step.parents:
             needed[parent] |= wanted
             if isinstance(parent, Source) and parent not in (RGBA, ORIENTATION):  # headers, mostly
-                cost_ms += keyed.file_ms * wanted
+                cost_ms += keyed.file_ms() * wanted
     return Plan(items, todo, outputs, stored, cost_ms), failed_at
 
 

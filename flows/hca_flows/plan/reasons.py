@@ -2,6 +2,8 @@
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,56 +11,66 @@ import numpy as np
 from hca_flows.plan.keyed_job import KeyedJob
 from hca_flows.plan.keys import Parts, Step
 from hca_flows.plan.planner import Plan
-from hca_storage.store.index import ABSENT, Indexes
-from hca_storage.store.runs import read_inputs, read_runs
+from hca_storage.store.index import Indexes
+from hca_storage.store.runs import read_inputs, read_runs, tables_of
 
 RECENT_RUNS = 30
 RIVALS = 6
 
 
-def explain(
-    keyed: KeyedJob, indexes: Indexes, plan: Plan, computed: dict[str, np.ndarray]
-) -> dict[str, dict[str, int]]:
-    """For each stage with work to do, how many images run for each reason."""
-    runs = list(itertools.islice(read_runs(indexes.store), RECENT_RUNS))
-    earlier = {step["recipe"]: step for run in reversed(runs) for step in run["steps"]}
-    latest = {step["recipe"] for step in runs[0]["steps"]} if runs else set()
-    seen = {role: np.zeros(len(keyed), dtype=bool) for role in keyed.digests}
-    for run in {run["inputs"]: run for run in runs}.values() if plan.todo else ():
-        for column in read_inputs(indexes.store, run)[1].values():
-            for role, digests in keyed.digests.items():
-                seen[role] |= np.isin(digests, column)
+class Explainer:
+    """Compares plans with the store's recent runs."""
 
-    reasons: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for step, todo in plan.todo.items():
-        left = np.zeros(len(keyed), dtype=bool)
-        left[plan.items[todo]] = True
-        left &= computed[step.name]
+    def __init__(self, indexes: Indexes) -> None:
+        self.indexes = indexes
+        runs = list(itertools.islice(read_runs(indexes.store), RECENT_RUNS))
+        self._earlier = {step["recipe"]: step for run in reversed(runs) for step in run["steps"]}
+        self._latest = {step["recipe"] for step in runs[0]["steps"]} if runs else set()
+        self._tables = list({table: 0 for run in runs for table in tables_of(run)})[:RECENT_RUNS]
 
-        def blame(
-            reason: str, items: np.ndarray, step: Step = step, left: np.ndarray = left
-        ) -> None:
-            reasons[step.name][reason] = reasons[step.name].get(reason, False) | (left & items)
-            left &= ~items
+    def explain(
+        self, keyed: KeyedJob, plan: Plan, computed: dict[str, np.ndarray]
+    ) -> dict[str, dict[str, int]]:
+        """For each stage with work to do, how many images run for each reason."""
+        seen = cache(partial(self._seen, keyed))
+        reasons: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+        for step, todo in plan.todo.items():
+            left, found = np.zeros(len(keyed), dtype=bool), reasons[step.name]
+            left[plan.items[todo]] = True
+            left &= computed[step.name]
+            for reason, items in self._candidates(keyed.input_hashes(step), step, seen):
+                found[reason] = found.get(reason, False) | (left & items)
+                if not (left := left & ~items).any():
+                    break
+        return {
+            stage: dict(+Counter({reason: int(items.sum()) for reason, items in found.items()}))
+            for stage, found in reasons.items()
+        }
 
-        blame("failed before", indexes[step.stage_key].find(keyed.input_hashes(step))[1])
+    def _candidates(
+        self, hashes: np.ndarray, step: Step, seen: Callable[[], dict[str, np.ndarray]]
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Each reason with the items that it would explain, the most telling first."""
+        yield "failed before", self.indexes[step.stage_key].find(hashes)[1]
         rivals = [
-            (stage_key not in latest, differences(other["parts"], step.parts), stage_key)
-            for stage_key, other in earlier.items()
-            if other["stage"] == step.name and stage_key != step.stage_key
+            (stage_key not in self._latest, differences(other["parts"], step.parts), stage_key)
+            for stage_key, other in self._earlier.items()
+            if other["stage"] == step.name and step.stage_key not in self._earlier
         ]
-        if step.stage_key not in earlier:
-            rivals.sort(key=lambda rival: (len(rival[1]), rival[0]))
-            for _, changes, stage_key in rivals[:RIVALS]:
-                held = indexes[stage_key].find(keyed.input_hashes(step))[0] != ABSENT
-                blame(_summary(changes, step), held)
+        rivals.sort(key=lambda rival: (len(rival[1]), rival[0]))
+        for _, changes, stage_key in rivals[:RIVALS]:
+            yield _summary(changes, step), self.indexes[stage_key].find(hashes)[0] != ""
         for role in step.roles:
-            blame(f"new {role.partition(':')[0]}", ~seen[role])
-        blame("not in the store", left.copy())
-    return {
-        stage: dict(+Counter({reason: int(items.sum()) for reason, items in found.items()}))
-        for stage, found in reasons.items()
-    }
+            yield f"new {role.partition(':')[0]}", ~seen()[role]
+        yield "not in the store", np.ones(len(hashes), dtype=bool)
+
+    def _seen(self, keyed: KeyedJob) -> dict[str, np.ndarray]:
+        seen = {role: np.zeros(len(keyed), dtype=bool) for role in keyed.digests}
+        for table in self._tables:
+            for column in read_inputs(self.indexes.store, table)[1].values():
+                for role, digests in keyed.digests.items():
+                    seen[role] |= np.isin(digests, column)
+        return seen
 
 
 class Change(NamedTuple):

@@ -53,7 +53,7 @@ def gallery(finished: Finished, ratings: dict[int, float]) -> dict[str, Any]:
         "methods": methods,
         "metrics": SHOWN_METRICS if evaluations else (),
         "rating": job.rating.stage.name if job.rating else None,
-        "total": len(items),
+        "total": finished.counts.images - finished.counts.failed,
         "rows": list(map(row, items[order].tolist(), scores[order])),
     }
 
@@ -85,12 +85,12 @@ def small_pictures(
     """For each item, a data URI for each column. Photos must come before superpixels."""
     pictures: dict[int, list[str | None]] = {item: [] for item in items.tolist()}
     photos: dict[int, Any] = {}
+    files = finished.job.dataset.select(list(pictures)).files
     for given in columns:
         small: dict[int, Any] = {}
         if isinstance(given, Source):
-            small = dict(
-                zip(pictures, read_small(finished.job, given, list(pictures)), strict=True)
-            )
+            found = finished.on_worker(read_small, files, finished.job.survey, given)
+            small = dict(zip(pictures, found, strict=True))
             photos = small if given == IMAGE else photos
         else:
             for item, array in finished.read(given, items):

@@ -32,10 +32,13 @@ def contributions(finished: Finished, method: str) -> dict[str, np.ndarray]:
 
 
 class Comparison:
-    """Margins are None for a single image. Differences are paired: image by image."""
+    """Margins are None for a single image. Differences are paired: image by image.
+
+    For a run of shards, the spread is that of the report's sample.
+    """
 
     def __init__(self, finished: Finished) -> None:
-        methods, count = list(finished.evaluations), len(finished.scored)
+        methods, count = list(finished.evaluations), finished.counts.scored
         parts = [contributions(finished, method) for method in methods]
         self.means = {method: finished.evaluations[method].metrics for method in methods}
         self.margins: dict[str, dict[str, float | None]] = {method: {} for method in methods}
@@ -45,7 +48,7 @@ class Comparison:
         for name in HEADLINE:
             means = [self.means[method][name] for method in methods]
             covariance = np.atleast_2d(
-                np.cov([each[name] for each in parts], ddof=min(count - 1, 1))
+                np.cov([each[name] for each in parts], ddof=min(len(finished.scored) - 1, 1))
             )
             variance = covariance.diagonal()
             own = margin(variance, count)

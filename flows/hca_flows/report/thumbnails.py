@@ -11,16 +11,16 @@ from hca_core.metrics.mask_conventions import classify
 from hca_core.resizing import resize
 from hca_core.stage import IMAGE, MASK, Source, UnfitInputError
 from hca_flows.plan.decoders import decode_image
-from hca_flows.plan.job import Job
 from hca_flows.plan.mask_survey import HEADER_BYTES, MaskSurvey
 from hca_flows.report.page import data_uri
+from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError
 from hca_storage.files.concurrency import in_threads
+from hca_storage.files.folders import File
 from hca_storage.images.encoding import encode_picture
 from hca_storage.images.masks import decode_map, decode_mask
 from hca_storage.images.opening import open_header
 from hca_storage.images.photos import decode_orientation
-from hca_storage.images.sampling import contents
 
 DECODING_THREADS = 2  # each may hold a whole mask
 SIDE = 200
@@ -33,26 +33,27 @@ def shrink(array: np.ndarray) -> np.ndarray:
     return resize(array, tuple(max(1, round(length * scale)) for length in array.shape[:2]))
 
 
-def read_small(job: Job, source: Source, items: list[int]) -> list[np.ndarray | None]:
+def read_small(
+    files: dict[str, list[File | None]], survey: MaskSurvey | None, source: Source
+) -> list[np.ndarray | None]:
     """None for a file that is missing or bad: a picture in a report is not worth a failure."""
-
-    def urls(role: str) -> list[str]:
-        files = job.dataset.files.get(role)
-        return [file.url if files and (file := files[item]) else "" for item in items]
 
     def decode(pair: tuple[bytes, bytes]) -> np.ndarray | None:
         content, photo = pair
         try:
-            if source == MASK and job.survey:
-                return _small_mask(job.survey, content, photo)
+            if source == MASK and survey:
+                return _small_mask(survey, content, photo)
             return shrink(
                 decode_image(content, SIDE // 2) if source == IMAGE else decode_map(content)
             )
         except (BadFileError, UnfitInputError):
             return None
 
-    photos = contents(urls(IMAGE.role) if source == MASK else [""] * len(items), HEADER_BYTES)
-    pairs = zip(contents(urls(source.role)), photos, strict=True)
+    wanted = files[source.role]
+    turned = files.get(IMAGE.role) if source == MASK else None
+    pairs = zip(
+        contents(wanted), contents(turned or [None] * len(wanted), HEADER_BYTES), strict=True
+    )
     with warnings.catch_warnings():  # the threads may restore each other's filters
         return list(in_threads(decode, pairs, DECODING_THREADS))
 

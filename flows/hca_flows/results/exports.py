@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from hca_core.postprocess.exports import (
     CropSettings,
     binary_mask,
@@ -17,6 +19,7 @@ from hca_core.postprocess.objects import boxes, instances
 from hca_core.settings import SettingsError, suggest
 from hca_core.stage import IMAGE, RGBA, Node
 from hca_flows.plan.job import Documents, Finished, Job, Picture
+from hca_flows.results.annotations import boxes_entry, coco_annotations
 
 EXPORTS = ["binary", "cutout", "overlay", "boxes", "coco", "crop"]
 
@@ -25,21 +28,22 @@ def add_exports(job: Job, saliency: Node, kinds: Sequence[str], aspect: str | fl
     both: dict[str, Any] = {"image": IMAGE, "saliency": saliency}
     found, regions = boxes(saliency=saliency), instances(saliency=saliency)
     pictures = {
-        "binary": Picture("binary/{}.png", binary_mask(saliency=saliency)),
-        "cutout": Picture("cutouts/{}.png", cutout(**both, rgba=RGBA)),
-        "overlay": Picture("overlays/{}.jpg", overlay(**both)),
-        "boxes": Picture("boxes/{}.jpg", draw_boxes(image=IMAGE, boxes=found)),
-        "crop": Picture("crops/{}.jpg", crop(_crop_settings(aspect), **both)),
+        "binary": Picture("binary/{}.png", "binary.png", binary_mask(saliency=saliency)),
+        "cutout": Picture("cutouts/{}.png", "cutout.png", cutout(**both, rgba=RGBA)),
+        "overlay": Picture("overlays/{}.jpg", "overlay.jpg", overlay(**both)),
+        "boxes": Picture("boxes/{}.jpg", "boxes.jpg", draw_boxes(image=IMAGE, boxes=found)),
+        "crop": Picture("crops/{}.jpg", "crop.jpg", crop(_crop_settings(aspect), **both)),
     }
-    documents = {
-        "boxes": Documents(["boxes.json"], partial(_boxes_json, found), [found], kind="export"),
-        "coco": Documents(["coco.json"], partial(_coco_json, regions), [regions], kind="export"),
-    }
+    documents = {"boxes": (found, _boxes_json), "coco": (regions, _coco_json)}
     for kind in dict.fromkeys(kinds.split(",") if isinstance(kinds, str) else kinds):
         if kind not in EXPORTS:
             raise SettingsError(f"unknown export {kind!r}; {suggest(kind, EXPORTS)}")
         if kind in documents:
-            job.documents.append(documents[kind])
+            name, (node, render) = f"{kind}.json", documents[kind]
+            job.also.append(node)
+            job.pictures.append(Picture("", name, node))
+            if len(job.dataset):
+                job.documents.append(Documents([name], partial(render, node), kind="export"))
         if kind in pictures and (kind == "binary" or "image" in job.dataset.files):
             job.pictures.append(pictures[kind])
         elif kind not in documents:
@@ -55,57 +59,35 @@ def _crop_settings(aspect: str | float) -> CropSettings:
     return CropSettings().updated({"aspect": ratio})
 
 
+def _exported(node: Node, finished: Finished) -> list[tuple[int, Any]]:
+    """The results of the loose items that are confident enough, in order."""
+    job, items = finished.job, finished.done[finished.done < finished.loose]
+    if job.rating and job.min_confidence:
+        ratings = finished.read(job.rating, items)
+        items = np.array([item for item, rating in ratings if rating >= job.min_confidence], int)
+    return sorted(finished.read(node, items), key=lambda pair: pair[0])
+
+
 def _boxes_json(node: Node, finished: Finished) -> dict[str, bytes]:
-    entries = {
-        item: {
-            "file": finished.job.dataset.file_name(item),
-            "height": int(found["shape"][0]),
-            "width": int(found["shape"][1]),
-            "objects": found["objects"].tolist(),
-            "parts": found["parts"].tolist(),
-        }
-        for item, found in finished.read(node, finished.done)
-    }
-    return {"boxes.json": json.dumps([entries[item] for item in sorted(entries)]).encode()}
+    name = finished.job.dataset.file_name
+    entries = [
+        {"file": name(item), **boxes_entry(each)} for item, each in _exported(node, finished)
+    ]
+    return {"boxes.json": json.dumps(entries).encode()}
 
 
 def _coco_json(node: Node, finished: Finished) -> dict[str, bytes]:
     images, annotations = [], []
-    for item, found in finished.read(node, finished.done):
+    for item, found in _exported(node, finished):
         height, width = found["shape"].tolist()
         name = finished.job.dataset.file_name(item)
         images.append({"id": item + 1, "file_name": name, "height": height, "width": width})
-        for number, (*box, area) in enumerate(found["statistics"].tolist()):
-            counts = _compressed(found[f"runs{number}"].tolist())
-            annotations.append(
-                {
-                    "image_id": item + 1,
-                    "category_id": 1,
-                    "bbox": box,
-                    "area": area,
-                    "iscrowd": 0,
-                    "score": round(float(found["scores"][number]), 4),
-                    "segmentation": {"size": [height, width], "counts": counts},
-                }
-            )
-    annotations.sort(key=lambda annotation: annotation["image_id"])
+        annotations += [{"image_id": item + 1, **each} for each in coco_annotations(found)]
     coco = {
         "info": {"description": "Salient objects, model-labelled by hca-saliency"},
         "licenses": [],
         "categories": [{"id": 1, "name": "salient object"}],
-        "images": sorted(images, key=lambda image: image["id"]),
+        "images": images,
         "annotations": [{"id": n, **each} for n, each in enumerate(annotations, start=1)],
     }
     return {"coco.json": json.dumps(coco).encode()}
-
-
-def _compressed(runs: list[int]) -> str:
-    """COCO's text for run lengths: differences, in signed groups of five bits."""
-    characters = []
-    for position, run in enumerate(runs):
-        rest, more = run - runs[position - 2] if position > 2 else run, True
-        while more:
-            group, rest = rest & 31, rest >> 5
-            more = rest != (-1 if group & 16 else 0)
-            characters.append(chr(48 + group + 32 * more))
-    return "".join(characters)

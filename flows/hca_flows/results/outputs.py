@@ -3,60 +3,117 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 
 import numpy as np
 
-from hca_flows.plan.batch import Context, Output
+from hca_flows.plan.batch import Context, Output, ShardOutput
 from hca_flows.plan.fingerprint import fingerprint
-from hca_flows.plan.job import Documents, Finished
+from hca_flows.plan.job import Counts, Documents, Finished
+from hca_flows.plan.keyed_job import KeyedJob
 from hca_flows.results.state import RunState
 from hca_flows.summary import Summary
+from hca_storage.datasets.shards import Shard
 from hca_storage.errors import InputError
 from hca_storage.files.folders import Folder
 from hca_storage.files.hashing import DigestMemory, digest
 from hca_storage.outputs.folder import OutputFolder
-from hca_storage.outputs.manifest import ManifestEntry, write_outputs
+from hca_storage.outputs.manifest import (
+    MANIFEST_FOLDER,
+    ManifestEntry,
+    commit_output,
+    write_outputs,
+)
 
 
 class OutputWriter:
-    """Claiming only looks, and raises ``InputError`` if the job would harm a file."""
+    """Reserving only looks, and raises ``InputError`` if the job would harm a file."""
 
-    def __init__(self, state: RunState, memory: DigestMemory, clean: bool) -> None:
-        self.state, self.keyed, self.job = state, state.keyed, state.keyed.job
-        self.folder = Folder(str(self.job.out))
+    def __init__(self, first: KeyedJob, memory: DigestMemory, clean: bool) -> None:
+        self.job, self.folder = first.job, Folder(str(first.job.out))
         if f"{self.folder.url}/".startswith(f"{memory.store.url}/"):
             raise InputError(f"--out {self.folder} is inside the store")
         self.files = OutputFolder(self.folder, memory, clean)
-        steps = self.keyed.step_of
-        self._outputs = [Output(p.pattern, steps[p.node], p.kind) for p in self.job.pictures]
-        self.variant = next((o.step.stage_key for o in self._outputs if o.kind == "map"), "")
+        maps = [first.step_of[each.node] for each in self.job.pictures if each.kind == "map"]
+        self.variant = maps[0].stage_key if maps else ""
         self.admits_workers = self._writes_maps = False
-        self._identity = self._identify()
+        self._loose: tuple[RunState, list[Output]] | None = None
 
-    def claim_pictures(self) -> dict[Output, np.ndarray]:
-        """The items for which each must be written."""
-        unwritten = {}
-        for output in self._outputs:
-            pairs = zip(self.job.dataset.names, self.keyed.input_hashes(output.step), strict=True)
-            claims = (self._claim(output, name, input_hash.decode()) for name, input_hash in pairs)
-            unwritten[output] = np.fromiter(claims, dtype=bool)
-            self._writes_maps |= output.kind == "map" and bool(unwritten[output].any())
-        return unwritten
+    def reserve_pictures(self, state: RunState, outputs: list[Output]) -> None:
+        self._loose = state, outputs
+        for output in outputs:
+            hashes = state.keyed.input_hashes(output.step)
+            for name, input_hash in zip(state.keyed.job.dataset.names, hashes, strict=True):
+                reserve = self.files.reserve if input_hash else self.files.keep
+                reserve(output.file(name), self.variant)
 
-    def _claim(self, output: Output, name: str, input_hash: str) -> bool:
-        if input_hash:
-            return self.files.claim(output.file(name), output.key(input_hash))
-        self.files.keep(output.file(name), self.variant)
-        return False
-
-    def claim_documents(self) -> None:
+    def reserve_rest(self, loose: RunState | None) -> None:
         """Once the stored failures are known, since documents list them."""
+        for shard in self.job.shards:
+            self.files.reserve(shard.name, self.variant)
+        counts = loose.counts() if loose and not self.job.shards else None
         for documents in self.job.documents:
-            key = self._key(documents)
-            for name in documents.names:
-                self.files.claim(name, key)
+            for name in documents.expected(counts) if counts else documents.names:
+                self.files.reserve(name, self.variant)
+        if loose and counts:
+            self.due_documents(loose.identity(), counts)
         self.files.check(self.variant, self._writes_maps)
+
+    def due_pictures(
+        self, state: RunState, output: Output, wanted: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The items for which it must be written. Those not ``wanted`` are released."""
+        names, hashes = state.keyed.job.dataset.names, state.keyed.input_hashes(output.step)
+        due = np.zeros(len(names), dtype=bool)
+        for item in np.flatnonzero(hashes != b"").tolist():
+            file = output.file(names[item])
+            if wanted is None or wanted[item]:
+                due[item] = self.files.is_due(file, output.key(hashes[item].decode()))
+            else:
+                self.files.release(file)
+        self._writes_maps |= output.kind == "map" and bool(due.any())
+        return due
+
+    def shard_output(self, state: RunState, shard: Shard, content: str) -> ShardOutput:
+        job, steps = state.keyed.job, state.keyed.step_of
+        fields = {each.field: steps[each.node].stage_key for each in job.pictures}
+        gate = (
+            job.rating and job.min_confidence and [steps[job.rating].stage_key, job.min_confidence]
+        )
+        whole = digest(json.dumps([content, fields, gate or None]))
+        unmade = np.flatnonzero(~state.usable_files["image"]).tolist()
+        return ShardOutput(
+            name=shard.name,
+            kind=shard.kind,
+            fields=list(fields),
+            keys=job.dataset.details["key"],
+            errors={item: state.failures[item].reason for item in unmade},
+            content=f"{whole}-first{shard.limit}" if shard.limit else f"{whole}-all",
+        )
+
+    def shard_key(self, state: RunState, shard: Shard, content: str) -> str:
+        return self.shard_output(state, shard, content).key()
+
+    def is_shard_due(self, state: RunState, shard: Shard, content: str) -> bool:
+        output = self.shard_output(state, shard, content)
+        if len(output.errors) == len(output.keys):
+            self.files.release(shard.name)
+            return False
+        whole = f"{output.content.partition('-')[0]}-all"
+        if shard.limit and self.files.key_of(shard.name).startswith(whole):  # it has them, and more
+            return False
+        is_due = self.files.is_due(shard.name, output.key())
+        self._writes_maps |= is_due
+        return is_due
+
+    def due_documents(self, identity: str, counts: Counts) -> list[Documents]:
+        due = []
+        for documents in self.job.documents:
+            key, expected = _key(documents, identity), documents.expected(counts)
+            if sum(self.files.is_due(name, key) for name in expected):
+                due.append(documents)
+            for name in set(documents.names).difference(expected) if self.job.shards else ():
+                self.files.release(name)
+        return due
 
     @contextmanager
     def open(self, context: Context) -> Iterator[None]:
@@ -80,19 +137,26 @@ class OutputWriter:
         self.folder.write(context.token, b"", sync=False)
         self.admits_workers = True
 
+    def mark_outdated(self) -> None:
+        """For what has come to light since the run began."""
+        self.files.check(self.variant, self._writes_maps)
+        self.files.mark_outdated()
+
     def _of_failed_items(self) -> set[str]:
-        """The files that the run can no longer make."""
-        names = self.job.dataset.names
+        """The loose files that the run can no longer make."""
+        if not self._loose:
+            return set()
+        state, outputs = self._loose
         return {
-            output.file(names[item])
-            for output in self._outputs
-            for item in np.flatnonzero(~self.state.usable(output.step))
+            output.file(state.keyed.job.dataset.names[item])
+            for output in outputs
+            for item in np.flatnonzero(~state.usable(output.step))
         }
 
     def tally(self, summary: Summary) -> None:
         """Enter what becomes of the files that were there before."""
         lost = self._of_failed_items()
-        if len(self.state.failures) == len(self.job.dataset):
+        if summary.failures == summary.images:
             lost.update(name for documents in self.job.documents for name in documents.names)
         lost &= self.files.replaced
         left = set() if self.files.clean else set(filter(self.files.has, lost))
@@ -100,33 +164,21 @@ class OutputWriter:
         summary.deleted = sorted(self.files.deleted | (lost - left))
         summary.outdated = sorted(self.files.outdated | left)
 
-    def write_documents(self, finished: Finished) -> None:
-        for documents in self.job.documents:
-            key = self._key(documents)
-            if not all(self.files.holds(name, key) for name in documents.names):
-                entry = ManifestEntry(documents.kind, self.variant, key)
-                files = documents.render(finished) if len(finished.done) else {}
-                write_outputs(self.folder, {name: (entry, raw) for name, raw in files.items()})
+    def write_documents(self, finished: Finished, identity: str) -> None:
+        due = self.due_documents(identity, finished.counts)
+        self.mark_outdated()
+        for documents in due if len(finished.done) else ():
+            entry = ManifestEntry(documents.kind, self.variant, _key(documents, identity))
+            files = documents.render(finished)
+            small = {name: (entry, raw) for name, raw in files.items() if isinstance(raw, bytes)}
+            write_outputs(self.folder, small)
+            for name, write in files.items():
+                if callable(write):
+                    with self.folder.draft(name, MANIFEST_FOLDER) as draft:
+                        write(draft)
+                        commit_output(self.folder, name, entry, draft)
 
-    def _identify(self) -> str:
-        job, keyed = self.job, self.keyed
-        stage_keys = [[step.stage_key, step.roles] for step in keyed.steps]
-        files = [
-            digest(" ".join(f.name for f in files if f)) for files in job.dataset.files.values()
-        ]
-        contents = [digest(column.tobytes()) for column in keyed.digests.values()]
-        parts = [
-            version("hca-saliency"),
-            job.command,
-            list(job.maps),
-            stage_keys,
-            job.dataset.folders(),
-            files,
-            contents,
-        ]
-        return digest(json.dumps(parts))
 
-    def _key(self, documents: Documents) -> str:
-        code = fingerprint(getattr(documents.render, "func", documents.render)).digest
-        failures = sorted((item, each.reason) for item, each in self.state.failures.items())
-        return digest(json.dumps([self._identity, documents.identity, failures, code]))
+def _key(documents: Documents, identity: str) -> str:
+    code = fingerprint(getattr(documents.render, "func", documents.render)).digest
+    return digest(json.dumps([identity, documents.identity, code]))

@@ -1,6 +1,6 @@
-"""What a run has come to: its counts, failures and scores."""
+"""What a partition has come to: its counts, failures and scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,20 @@ from hca_core.metrics.scores import summarise
 from hca_core.stage import Node
 from hca_flows.plan.batch import Failure
 from hca_flows.plan.job import Finished
-from hca_flows.plan.planner import Plan
 from hca_flows.results.state import RunState
 from hca_flows.summary import Summary
 from hca_storage.datasets.dataset import Dataset
+from hca_storage.datasets.shards import Shard
 from hca_storage.errors import DamagedPackError
 from hca_storage.files.redaction import redact, unreadable
 
 
-def tally(summary: Summary, state: RunState, plan: Plan) -> None:
-    """Enter the counts of a run whose first plan was ``plan``."""
+def tally(state: RunState, shard: Shard | None) -> Summary:
+    """A partition's counts and failures."""
     dataset, done = state.keyed.job.dataset, state.done()
+    summary, within = Summary(state.counts().images), f"{shard.name}/" if shard else ""
     summary.failed = [
-        {"file": dataset.file_name(item), "reason": _blame(dataset, item, failure)}
+        {"file": within + dataset.file_name(item), "reason": _blame(dataset, item, failure)}
         for item, failure in sorted(state.failures.items())
     ]
     summary.failed += [
@@ -34,11 +35,14 @@ def tally(summary: Summary, state: RunState, plan: Plan) -> None:
     summary.seconds = {stage: round(seconds, 3) for stage, seconds in state.seconds.items()}
     summary.traceback = state.traceback
     summary.written = sum(
-        int((flags & state.usable(output.step)).sum()) for output, flags in plan.outputs.items()
+        int((flags & state.usable(output.step)).sum()) for output, flags in state.due.items()
     )
+    return summary
 
 
-def gather(summary: Summary, state: RunState) -> Finished:
+def gather(
+    summary: Summary, state: RunState, shard: Shard | None, on_worker: Callable[..., Any]
+) -> Finished:
     """Read the scores and enter them. Raises ``DamagedPackError`` if any must be made again."""
     keyed, job, steps = state.keyed, state.keyed.job, state.keyed.step_of
 
@@ -64,7 +68,27 @@ def gather(summary: Summary, state: RunState) -> Finished:
         for name, each in evaluations.items()
         if each.resized
     }
-    return Finished(job, done, scored, evaluations, summary.failed, steps, keyed.digests, read)
+    maps = [steps[node] for node in job.maps.values() if isinstance(node, Node)]
+    needed = [*maps, *(steps[node] for node in (job.rating, job.measures) if node)]
+    return Finished(
+        job=job,
+        done=done,
+        made=np.flatnonzero(np.all([state.usable(step) for step in needed], axis=0))
+        if needed
+        else done,
+        scored=scored,
+        evaluations=evaluations,
+        failed=summary.failed,
+        steps=steps,
+        digests=keyed.digests,
+        read=read,
+        errors={item: _blame(job.dataset, item, each) for item, each in state.failures.items()},
+        resized=summary.resized_files,
+        counts=state.counts(summary.scored),
+        loose=0 if shard else len(keyed),
+        shard=shard,
+        on_worker=on_worker,
+    )
 
 
 def _blame(dataset: Dataset, item: int, failure: Failure) -> str:

@@ -6,7 +6,7 @@ from hca_flows.plan.batch import Batch, Context
 from hca_flows.plan.code import CodeReader
 from hca_flows.plan.keys import Step
 from hca_flows.runtime.loaded_code import LOADED
-from hca_storage.files.folders import Folder, read_bytes
+from hca_storage.files.folders import Folder, is_web, size_of
 from hca_storage.files.redaction import describe_error, redact
 
 
@@ -38,22 +38,31 @@ def check_code(steps: list[Step]) -> None:
             raise SetupError(f"has other weights than the client as {settings.weights}")
 
 
+def cannot_reach(address: str) -> str | None:
+    """A web address is not tried: that one is dead says nothing of the worker."""
+    try:
+        if not is_web(address):
+            size_of(address)
+    except Exception as error:
+        return f"cannot read {redact(address)}: {describe_error(error)}"
+    return None
+
+
 def find_fault(batch: Batch, api_url: str) -> str | None:
     """What keeps this worker from a job such as ``batch``, if anything."""
     from hca_flows.runtime.services.prefect_server import probe
 
-    doing = f"reach the store {redact(batch.context.store)}"
     try:
         check_worker(batch.context, list(batch.todo))
         Folder(batch.context.store).write(f"leases/.{batch.context.run_id}", b"")
         Folder(batch.context.store).delete(f"leases/.{batch.context.run_id}")
-        for url in batch.items[0].urls.values():
-            doing = f"read {redact(url)}"
-            read_bytes(url, 1)
     except (SetupError, WeightsError) as error:
         return str(error)
     except Exception as error:
-        return f"cannot {doing}: {describe_error(error)}"
+        return f"cannot reach the store {redact(batch.context.store)}: {describe_error(error)}"
+    for file in batch.items[0].files.values():
+        if fault := cannot_reach(file.address):
+            return fault
     if cause := probe(api_url):
         if "//127." in api_url:
             cause += "; workers on other hosts need a server of yours, in PREFECT_API_URL"

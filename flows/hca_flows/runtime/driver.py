@@ -1,17 +1,19 @@
-"""Submit batches to workers, and retry or split those that fail."""
+"""Submit batches to workers, and retry or split those that fail.
+
+Each partition's steps are a generator that yields the work it waits for. The driver opens the next
+partition as soon as a worker would be idle, so there is no pause between them.
+"""
 
 import itertools
-import os
+import math
 import queue
-import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from tqdm import tqdm
 
 from hca_flows.errors import (
     BatchError,
@@ -21,12 +23,12 @@ from hca_flows.errors import (
     WorkerDiedError,
     classified,
 )
-from hca_flows.options import Options
-from hca_flows.plan.batch import Batch, Context, Failure, Outcome
-from hca_flows.plan.batching import cut_into_batches
+from hca_flows.plan.batch import Batch, Context, Failure, Outcome, ShardOutput
+from hca_flows.plan.batching import as_one_batch, cut_into_batches
 from hca_flows.plan.planner import Plan
 from hca_flows.results.outputs import OutputWriter
 from hca_flows.results.state import RunState
+from hca_flows.runtime.progress import Progress
 from hca_flows.runtime.worker import run_batch
 from hca_storage.errors import DamagedPackError
 from hca_storage.store.packs import PackWriter
@@ -52,6 +54,18 @@ class Executor(Protocol):
     def show_progress(self, share: float) -> None: ...
 
 
+class Work(NamedTuple):
+    state: RunState
+    plan: Plan
+    context: Context
+    shard: ShardOutput | None = None
+    """If given, one worker writes all of the plan's outputs into it."""
+
+
+# ``StageError`` and ``DamagedPackError`` are thrown into it, once none of its batches is running.
+Steps = Generator[Work, None, None]
+
+
 @dataclass(frozen=True)
 class Attempt:
     batch: Batch
@@ -61,142 +75,174 @@ class Attempt:
     """Whether the output folder admitted workers when it was submitted."""
 
 
+@dataclass(eq=False)
+class Lane:
+    """One partition's work in hand."""
+
+    steps: Steps
+    state: RunState
+    fresh: Iterator[Batch]
+    again: deque[Attempt] = field(default_factory=deque)
+    running: int = 0
+    crashing: list[Batch] = field(default_factory=list)
+    error: StageError | DamagedPackError | None = None
+
+    def next(self) -> Attempt | None:
+        if isinstance(self.error, StageError):
+            return None
+        return self.again.popleft() if self.again else next(map(Attempt, self.fresh), None)
+
+
 class Driver:
     def __init__(
-        self,
-        state: RunState,
-        context: Context,
-        options: Options,
-        executor: Executor,
-        writer: OutputWriter | None,
+        self, executor: Executor, batch_size: int, writer: OutputWriter | None, progress: Progress
     ) -> None:
-        self.state, self.context, self.options = state, context, options
-        self.executor, self.writer = executor, writer
-        self._again: deque[Attempt] = deque()
-        self._crashing: list[Batch] = []
+        self.executor, self.batch_size = executor, batch_size
+        self.writer, self.progress = writer, progress
+        self._lanes: list[Lane] = []
+        self._answers = queue.SimpleQueue[tuple[Lane, Attempt, Batch, Callable[[], Outcome]]]()
         self._deaths_in_a_row = 0
-        self._suspicion: StageError | None = None
-        self._damage: DamagedPackError | None = None
+        self._is_checked = False
 
-    def run(self, plan: Plan) -> None:
-        """``StageError`` and ``DamagedPackError`` are raised only once no batch is running."""
-        size, slots = self.options.batch_size, self.executor.slots()
-        batches = cut_into_batches(self.state.keyed, plan, self.context, size, slots)
-        first = next(batches)
-        self.executor.check(first)
-        with (
-            open(os.devnull, "w") as nowhere,  # noqa: PTH123
-            tqdm(
-                total=int(plan.busy.sum()),
-                unit=" images",
-                file=nowhere if self.options.quiet else sys.stderr,
-                smoothing=0,  # batches end in bursts, so only the mean rate tells the time left
-                mininterval=0.1 if sys.stderr.isatty() else 5,
-            ) as self._progress,
-        ):
-            self._submit_all(map(Attempt, itertools.chain([first], batches)))
-        for batch in self._crashing:
-            self._store_crashing_input(batch)
-        if error := self._suspicion or self._damage:
-            raise error
-
-    def _submit_all(self, fresh: Iterator[Attempt]) -> None:
-        answers: queue.SimpleQueue[tuple[Attempt, Batch, Callable[[], Outcome]]] = (
-            queue.SimpleQueue()
-        )
-        in_flight = 0
+    def run(self, partitions: Iterable[Steps]) -> None:
+        waiting = iter(partitions)
         while True:
-            slots = self.executor.slots()
-            while in_flight < slots and not self._suspicion and (attempt := self._next(fresh)):
-                self._submit(attempt, answers)
-                in_flight += 1
-            if not in_flight:
-                return
+            while self._running() < self.executor.slots() and self._go_on(waiting):
+                pass
+            if not self._running():
+                if not self._lanes and not self._go_on(waiting):
+                    return
+                continue
             try:
-                attempt, part, outcome = answers.get(timeout=2)
+                lane, attempt, part, outcome = self._answers.get(timeout=2)
             except queue.Empty:
                 continue
-            in_flight -= 1
-            self._settle(attempt, part, outcome)
+            lane.running -= 1
+            self._settle(lane, attempt, part, outcome)
 
-    def _next(self, fresh: Iterator[Attempt]) -> Attempt | None:
-        return self._again.popleft() if self._again else next(fresh, None)
+    def _running(self) -> int:
+        return sum(lane.running for lane in self._lanes)
 
-    def _submit(self, attempt: Attempt, answers: queue.SimpleQueue[Any]) -> None:
+    def _go_on(self, waiting: Iterator[Steps]) -> bool:
+        """Submit a batch or take a partition further, the earliest first. False if none can."""
+        for lane in self._lanes:
+            if attempt := lane.next():
+                self._submit(lane, attempt)
+                return True
+            if not lane.running:
+                for batch in lane.crashing:
+                    self._store_crashing_input(lane.state, batch)
+                self._resume(lane.steps, lane)
+                return True
+        if steps := next(waiting, None):
+            self._resume(steps)
+        return steps is not None
+
+    def _resume(self, steps: Steps, ended: Lane | None = None) -> None:
+        place = self._lanes.index(ended) if ended else len(self._lanes)
+        del self._lanes[place : place + 1]
+        try:
+            work = steps.throw(ended.error) if ended and ended.error else next(steps)
+        except StopIteration:
+            return
+        self._lanes.insert(place, Lane(steps, work.state, self._batches(work)))
+
+    def _batches(self, work: Work) -> Iterator[Batch]:
+        if work.shard:
+            batches = iter([as_one_batch(work.state.keyed, work.plan, work.context, work.shard)])
+        else:
+            slots = math.ceil(self.executor.slots() / self.progress.partitions)
+            batches = cut_into_batches(
+                work.state.keyed, work.plan, work.context, self.batch_size, slots
+            )
+        first = next(batches)
+        if not self._is_checked:
+            self.executor.check(first)
+            self._is_checked = True
+        if not work.shard:
+            self.progress.expect(int(work.plan.busy.sum()))
+        return itertools.chain([first], batches)
+
+    def _submit(self, lane: Lane, attempt: Attempt) -> None:
         attempt = replace(attempt, may_write=bool(self.writer and self.writer.admits_workers))
         part = attempt.batch
         if part.is_accelerated and self.executor.has_accelerators():
             part = part.first_part()
-        self.executor.submit(part, lambda outcome: answers.put((attempt, part, outcome)))
+        self.executor.submit(part, lambda result: self._answers.put((lane, attempt, part, result)))
+        lane.running += 1
 
-    def _settle(self, attempt: Attempt, part: Batch, result: Callable[[], Outcome]) -> None:
+    def _settle(
+        self, lane: Lane, attempt: Attempt, part: Batch, result: Callable[[], Outcome]
+    ) -> None:
         try:
-            self._accept(attempt, part, result())
+            self._accept(lane, attempt, part, result())
         except WorkerDiedError:
-            self._after_death(attempt)
+            self._after_death(lane, attempt)
         except StrandedError:
-            self._replan(attempt)
-        except StageError as error:
-            self._suspicion = error
-        except DamagedPackError as error:
-            self._damage = error
+            self._replan(lane, attempt)
+        except (StageError, DamagedPackError) as error:
+            lane.error = lane.error if isinstance(lane.error, StageError) else error
         except (BatchError, OSError) as error:
             if attempt.errors + 1 == ATTEMPTS:
                 raise classified(error) from None
             time.sleep(2**attempt.errors)
-            self._replan(replace(attempt, errors=attempt.errors + 1))
+            self._replan(lane, replace(attempt, errors=attempt.errors + 1))
 
-    def _accept(self, attempt: Attempt, part: Batch, outcome: Outcome) -> None:
+    def _accept(self, lane: Lane, attempt: Attempt, part: Batch, outcome: Outcome) -> None:
         self._deaths_in_a_row = 0
-        self.state.note(part, outcome)
+        lane.state.note(part, outcome)
         rest = attempt.batch.after(part, outcome)
         if part is not attempt.batch:
-            self._again.append(Attempt(rest))
+            lane.again.append(Attempt(rest))
             return
         if self.writer and not outcome.is_written and any(rest.outputs.values()):
             if not self.writer.admits_workers:
-                self.writer.admit_workers(self.context)
+                self.writer.admit_workers(part.context)
             if not attempt.may_write:
-                self._again.append(Attempt(rest))
+                lane.again.append(Attempt(rest))
                 return
-            self.state.note(rest, run_batch(rest))  # the worker cannot see the folder
-        self._advance(len(part.items))
+            lane.state.note(rest, run_batch(rest))  # the worker cannot see the folder
+        self._advance(0 if part.shard else len(part.items))
 
-    def _after_death(self, attempt: Attempt) -> None:
+    def _after_death(self, lane: Lane, attempt: Attempt) -> None:
         """Halve the batch until the image at fault, if there is one, is alone."""
         self._deaths_in_a_row += 1
         if self._deaths_in_a_row > MOST_DEATHS_IN_A_ROW:
             raise SetupError("workers keep dying, whatever the image; is memory short?")
-        items = attempt.batch.items
-        if len(items) > 1:
-            self._replan(attempt, parts=2)
+        items, shard = attempt.batch.items, attempt.batch.shard
+        if len(items) > 1 and not shard:
+            self._replan(lane, attempt, parts=2)
         elif attempt.deaths + 1 < ATTEMPTS:
-            self._replan(replace(attempt, deaths=attempt.deaths + 1))
+            self._replan(lane, replace(attempt, deaths=attempt.deaths + 1))
+        elif shard:
+            raise SetupError(f"workers keep dying as they write {shard.name}; is memory short?")
         else:
-            self.state.fail(items[0].number, Failure("", CRASHES_WORKERS))
-            self._crashing.append(attempt.batch)
+            lane.state.fail(items[0].number, Failure("", CRASHES_WORKERS, is_lasting=True))
+            lane.crashing.append(attempt.batch)
             self._advance(1)
 
-    def _replan(self, attempt: Attempt, parts: int = 1) -> None:
+    def _replan(self, lane: Lane, attempt: Attempt, parts: int = 1) -> None:
         """Queue what is left of a batch; the stages that it committed are not done again."""
-        self.state.indexes.refresh()
+        if attempt.batch.shard:
+            lane.again.append(attempt)
+            return
+        lane.state.indexes.refresh()
         numbers = np.array([item.number for item in attempt.batch.items])
-        queued = 0
+        queued, context = 0, attempt.batch.context
         for part in np.array_split(numbers, parts):
-            for batch in cut_into_batches(
-                self.state.keyed, self.state.plan(part), self.context, len(part)
-            ):
-                self._again.append(replace(attempt, batch=batch))
+            plan = lane.state.plan(part)
+            for batch in cut_into_batches(lane.state.keyed, plan, context, len(part)):
+                lane.again.append(replace(attempt, batch=batch))
                 queued += len(batch.items)
         self._advance(len(numbers) - queued)
 
-    def _store_crashing_input(self, batch: Batch) -> None:
+    def _store_crashing_input(self, state: RunState, batch: Batch) -> None:
         # The stages before it were committed, so the first one left is the one that kills.
         for step, (item,) in itertools.islice(batch.todo.items(), 1):
-            writer = PackWriter(self.state.indexes.store, step.stage_key)
+            writer = PackWriter(state.indexes.store, step.stage_key)
             Failure("", CRASHES_WORKERS).add_to(writer, step, item.key(step)[1])
             writer.commit()
 
     def _advance(self, items: int) -> None:
-        self._progress.update(items)
-        self.executor.show_progress(self._progress.n / self._progress.total)
+        self.progress.advance(items)
+        self.executor.show_progress(self.progress.share)

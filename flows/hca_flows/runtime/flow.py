@@ -1,63 +1,72 @@
-"""The Prefect flow of a large job."""
+"""The pipeline, and the Prefect flow that runs it for a large job."""
 
-from prefect import flow, get_run_logger
-from prefect.artifacts import create_table_artifact
+from collections.abc import Iterable
+from typing import Any
 
-from hca_flows.runtime.executors.cluster import Cluster
-from hca_flows.runtime.executors.dask import DaskExecutor
+from hca_flows.runtime.driver import Driver, Executor, Steps
+from hca_flows.runtime.partition import Partition
 from hca_flows.runtime.repairs import until_undamaged
 from hca_flows.runtime.run import Run
-from hca_flows.runtime.services.prefect_server import Server, flush_events, prefect_server
-from hca_flows.runtime.tasks import Local, without_credentials
+from hca_flows.runtime.services.prefect_server import flush_events, prefect_server
 from hca_flows.summary import Summary
 from hca_storage.files.redaction import printable
 
 MOST_SHOWN = 100
 
 
-@flow(
-    name="hca",
-    flow_run_name="{command} · {images} images",
-    persist_result=False,
-    validate_parameters=False,
-)
-def saliency_flow(
-    command: str,
-    images: int,
-    methods: list[str],
-    store: str,
-    run_id: str,
-    work: Local[tuple[Run, Cluster, Server]],
-) -> None:
-    """Saliency maps and scores for a dataset."""
-    run, cluster, server = work.content
-    with without_credentials():
-        workers = DaskExecutor(cluster, server)
+def process(run: Run, partitions: Iterable[Partition], executor: Executor) -> None:
+    """Take each partition through its steps. Several are under way at once."""
+
+    def steps(partition: Partition) -> Steps:
         for attempt in until_undamaged():
             with attempt:
-                plan = run.plan()
-                run.compute(plan, workers)  # a ``batch_task`` for each batch
-                finished = run.gather_scores()
-                run.write_report(finished)
-    cluster.run_everywhere(flush_events)
+                yield from partition.compute(run.context)  # on Dask, a ``batch_task`` a batch
+                yield from partition.write(run.context)
+                run.sum_up(partition)
+
+    Driver(executor, run.options.batch_size, run.writer, run.progress).run(map(steps, partitions))
+
+
+def saliency_flow(
+    command: str, size: str, methods: list[str], store: str, run_id: str, work: Any
+) -> None:
+    """Saliency maps and scores for a dataset."""
+    from hca_flows.runtime.executors.dask import DaskExecutor
+    from hca_flows.runtime.tasks import without_credentials
+
+    run, partitions, server = work.content
+    with without_credentials():
+        workers = DaskExecutor(run.errands.cluster, server)
+        process(run, partitions, workers)
+        process(run, run.review(), workers)
+    run.errands.cluster.run_everywhere(flush_events)
     _show_on_server(run.summary)
 
 
-def run_as_flow(run: Run, cluster: Cluster) -> None:
+def run_as_flow(run: Run, partitions: Iterable[Partition]) -> None:
+    """Prefect is imported only here, since a small job should not pay for that."""
     with prefect_server() as server:
-        saliency_flow(
+        from prefect import flow
+
+        from hca_flows.runtime.tasks import Local
+
+        naming = {"name": "hca", "flow_run_name": "{command} · {size}"}
+        flow(saliency_flow, **naming, persist_result=False, validate_parameters=False)(  # type: ignore[call-overload]
             command=run.job.command,
-            images=len(run.job.dataset),
+            size=run.job.size(),
             methods=list(map(printable, run.job.maps))[:MOST_SHOWN],
             store=printable(str(run.store)),
-            run_id=run.context.run_id,
-            work=Local((run, cluster, server)),
+            run_id=run.record.id,
+            work=Local((run, partitions, server)),
         )
 
 
 def _show_on_server(summary: Summary) -> None:
+    from prefect import get_run_logger
+    from prefect.artifacts import create_table_artifact
+
     counts = ", ".join(f"{stage} {each['computed']}" for stage, each in summary.stages.items())
-    get_run_logger().info("Images computed: %s. Failed: %d.", counts, len(summary.failed))
+    get_run_logger().info("Images computed: %s. Failed: %d.", counts, summary.failures)
     if rows := summary.headline():
         create_table_artifact(rows, key="hca-metrics", description="Scores")
     if failed := [{k: printable(v) for k, v in row.items()} for row in summary.failed[:MOST_SHOWN]]:

@@ -1,5 +1,6 @@
 """What a batch's stages take as inputs: decoded files, stored results, or results made afresh."""
 
+import bisect
 import itertools
 import time
 from collections import Counter
@@ -16,18 +17,19 @@ from hca_flows.errors import StageError, traceback_of
 from hca_flows.plan.batch import Batch, Failure, Item, Key, Outcome
 from hca_flows.plan.decoders import DECODERS
 from hca_flows.plan.keys import Step
+from hca_storage.datasets.containers.reading import read_files
 from hca_storage.errors import BadFileError
-from hca_storage.files.folders import Folder, is_outage, is_remote, read_bytes
+from hca_storage.files.folders import File, Folder, is_outage, is_remote
 from hca_storage.files.hashing import digest
 from hca_storage.files.redaction import describe_error, unreadable
 from hca_storage.images.credits import Credits, read_credits
-from hca_storage.images.sampling import contents
 from hca_storage.store.packs import Pack
 
 MEMORY_BYTES = 400 << 20
 DOWNLOADED_BYTES = 128 << 20
 LARGE_BYTES = 2 << 20  # larger values, such as a whole photo, are made again rather than kept
 AHEAD_BYTES = 32 << 20  # of inputs fetched before they are asked for
+MOST_AHEAD = 512  # items
 ATTEMPTS = 3
 FAILURES_IN_A_ROW = 8  # from the start of a batch: the stage may be at fault, and not the images
 
@@ -48,12 +50,15 @@ class Values:
     def __init__(self, batch: Batch, outcome: Outcome) -> None:
         self.batch, self.outcome = batch, outcome
         self._memory: LRUCache[Key, Result] = LRUCache(MEMORY_BYTES, getsizeof=_size)
-        self._downloads: LRUCache[str, bytes] = LRUCache(DOWNLOADED_BYTES, getsizeof=len)
+        self._downloads: LRUCache[File, bytes] = LRUCache(DOWNLOADED_BYTES, getsizeof=len)
         self._held: dict[Key, Result] | None = None
         self._errors: dict[Key, Failure] = {}
         self._packs: dict[str, Pack] = {}
         self._failures: Counter[Step] = Counter()
         self._working: set[Step] = set()
+        self._last_size = AHEAD_BYTES + 1  # stands for that of loose files not fetched yet
+        steps = [*batch.todo, *(output.step for output in batch.outputs)]
+        self._roles = {source.role for step in steps for source in step.reads()}
 
     def get(self, given: Step | Source, item: Item) -> Result:
         key = item.key(given) if isinstance(given, Step) else (given.kind, item.digests[given.role])
@@ -137,7 +142,7 @@ class Values:
         return {key: self._remembered(key, result) for key, result in pairs}
 
     def _decoded(self, source: Source, item: Item) -> Result:
-        key = source.role, item.urls[source.role]
+        key = source.role, item.files[source.role].url + item.digests[source.role]
         if key in self._errors:
             raise self._errors[key]
         is_lasting = False
@@ -148,7 +153,7 @@ class Values:
                     return DECODERS[source.kind](content)
             reason = "the file changed during the run"
         except (OSError, MemoryError) as error:
-            if is_outage(item.urls[source.role], error):
+            if is_outage(item.files[source.role].address, error):
                 raise
             reason = unreadable(error)
         except BadFileError as error:
@@ -156,19 +161,37 @@ class Values:
         raise self._errors.setdefault(key, Failure(source.role, reason, is_lasting))
 
     def _content(self, role: str, item: Item) -> bytes:
-        """A remote file brings those of the following items, since the wait is what costs."""
-        url = item.urls[role]
-        if url in self._downloads:
-            return self._downloads[url]
-        content = read_bytes(url)
-        if is_remote(url):
-            urls = (other.urls.get(role, url) for other in self._following(item))
-            ahead = [each for each in urls if each != url and each not in self._downloads]
-            ahead = ahead[: AHEAD_BYTES // (len(content) + 1)]
-            for each, raw in zip([url, *ahead], [content, *contents(ahead)], strict=True):
-                if 0 < len(raw) <= AHEAD_BYTES:
+        """A remote or packed file brings those of the following items, so they cost one pass."""
+        file = item.files[role]
+        if file in self._downloads:
+            return self._downloads[file]
+        ahead = self._ahead_of(file, item)
+        content, *others = read_files([file, *ahead])
+        if isinstance(content, OSError):
+            raise content
+        if file.is_packed or is_remote(file.address):
+            self._last_size = len(content)
+            for each, raw in zip([file, *ahead], [content, *others], strict=True):
+                if isinstance(raw, bytes) and len(raw) <= AHEAD_BYTES:
                     self._downloads[each] = raw
         return content
+
+    def _ahead_of(self, file: File, item: Item) -> list[File]:
+        if not file.is_packed and not is_remote(file.address):
+            return []
+        files = (
+            each
+            for other in [item, *self._following(item)]
+            for role, each in other.files.items()
+            if role in self._roles and each != file and each not in self._downloads
+            if each.is_packed or is_remote(each.address)
+        )
+        ahead, room = [], AHEAD_BYTES
+        for each in dict.fromkeys(files):
+            if (room := room - ((each.place and each.place.size) or self._last_size)) < 0:
+                break
+            ahead.append(each)
+        return ahead
 
     def _read(self, step: Step, item: Item, name: str) -> Result:
         """Read ahead for the following items, since a pack is cheaper to read in one go."""
@@ -190,7 +213,8 @@ class Values:
         return results[wanted]
 
     def _following(self, item: Item) -> list[Item]:
-        return [other for other in self.batch.items if other.number > item.number]
+        start = bisect.bisect(self.batch.items, item.number, key=lambda each: each.number)
+        return self.batch.items[start : start + MOST_AHEAD]
 
     def _pack_of(self, key: Key) -> str | None:
         return self.outcome.stored.get(key) or self.batch.stored.get(key)

@@ -1,25 +1,19 @@
 """Computing a batch. The same code runs in a child process and in a Prefect task on Dask."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, partial
-from typing import Any, Self
+from typing import Self
 
 from hca_core.basics.results import Result
 from hca_core.stacks import images_per_call
-from hca_flows.plan.batch import Batch, Failure, Item, Key, Outcome, Output
+from hca_flows.plan.batch import Batch, Failure, Key, Outcome
 from hca_flows.plan.keys import Step
 from hca_flows.runtime.checks import check_code, check_worker
 from hca_flows.runtime.loaded_code import LOADED
 from hca_flows.runtime.values import Values
-from hca_storage.errors import BadFileError
+from hca_flows.runtime.writing import Writing
 from hca_storage.files.folders import Folder
-from hca_storage.images.encoding import encode_picture
-from hca_storage.outputs.manifest import ManifestEntry, write_outputs
 from hca_storage.store.packs import PackWriter
-
-WAITING_BYTES = 32 << 20  # of pictures yet to be written
 
 
 def run_batch(batch: Batch) -> Outcome:
@@ -49,7 +43,7 @@ class BatchWork:
 
     def run_stage(self, position: int) -> None:
         if position == len(self._stages):
-            self._write_pictures()
+            Writing(self.values).write()
         else:
             for step in self._stages[position]:
                 self._commit(step)
@@ -66,7 +60,9 @@ class BatchWork:
             check_code([step])
         with self.outcome.timing("store"):
             writer.commit()
-        self.outcome.stored |= {(step.stage_key, h): pack for h, pack in writer.committed.items()}
+        for commit in writer.committed:
+            self.outcome.commits.append(commit)
+            self.outcome.stored |= {(step.stage_key, h): commit.pack for h in commit.results}
 
     def _results(self, step: Step) -> Iterator[tuple[Key, Result | Failure]]:
         """Once for identical files, unless the first of them fails."""
@@ -89,46 +85,3 @@ class BatchWork:
                 else:
                     done.add(key)
                     yield key, result
-
-    def _write_pictures(self) -> None:
-        out = Folder(str(self.batch.context.out))
-        if not out.exists(self.batch.context.token):
-            self.outcome.is_written = False
-            return
-        wanted: dict[int, list[Output]] = defaultdict(list)
-        for output, items in self.batch.outputs.items():
-            for item in items:
-                wanted[item.number].append(output)
-        files: dict[str, tuple[ManifestEntry, bytes]] = {}
-        owners: dict[str, int] = {}
-        refused: dict[str, OSError] = {}
-        for item in self.batch.items:
-            with self.values.holding_large():  # all of an item's pictures from one decoding
-                for name, file in self._pictures(item, wanted[item.number]):
-                    files[name], owners[name] = file, item.number
-            waiting = sum(len(content) for _, content in files.values())
-            if waiting > WAITING_BYTES or item is self.batch.items[-1]:
-                with self.outcome.timing("pictures"):
-                    write_outputs(out, files, refused)
-                files = {}
-        for name, error in refused.items():
-            failure = Failure("", f"cannot write {name}: {error.strerror}")
-            self.outcome.failures.setdefault(owners[name], failure)
-
-    def _pictures(
-        self, item: Item, outputs: list[Output]
-    ) -> Iterator[tuple[str, tuple[ManifestEntry, bytes]]]:
-        credits = cache(partial(self.values.credits, item))
-        for output in outputs:
-            name, key = output.file(item.name), output.key(item.key(output.step)[1])
-            try:
-                array: Any = self.values.get(output.step, item)
-                with self.outcome.timing("pictures"):
-                    kept = credits() if output.shows_photo else None
-                    content = encode_picture(array, name.rpartition(".")[2], credits=kept)
-            except Failure as error:
-                self.outcome.failures.setdefault(item.number, error)
-            except BadFileError as error:
-                self.outcome.failures.setdefault(item.number, Failure("", str(error)))
-            else:
-                yield name, (ManifestEntry(output.kind, self.batch.context.variant, key), content)

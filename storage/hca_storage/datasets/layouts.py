@@ -10,12 +10,12 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from hca_storage.datasets.listing import JPEG
+from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError, InputError
 from hca_storage.files.folders import File
 from hca_storage.files.names import split_extension
 from hca_storage.files.redaction import redact
 from hca_storage.images.masks import is_grey, looks_like_mask
-from hca_storage.images.sampling import contents
 
 SIDE_DATA = (
     "depths?|disparity|edges?|contours?|boundary|boundaries|skeletons?|trimaps?|scribbles?"
@@ -230,7 +230,7 @@ def _verdicts(
 ) -> dict[str, bool]:
     """Files that cannot be read have none."""
     found = {}
-    for stem, content in zip(stems, contents([members[s].url for s in stems]), strict=True):
+    for stem, content in zip(stems, contents([members[s] for s in stems]), strict=True):
         with suppress(BadFileError):
             found[stem] = judge(content)
     return found

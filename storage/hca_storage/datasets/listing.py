@@ -1,10 +1,23 @@
-"""The pictures in a folder, without the stray files around them."""
+"""The pictures and shards in a folder, without the stray files around them."""
 
 import mimetypes
+import re
 from collections.abc import Iterator
+from urllib.parse import urljoin
 
 from hca_storage.errors import InputError
-from hca_storage.files.folders import File, Folder, Location, read_bytes, single_file, to_url
+from hca_storage.files.folders import (
+    UNASKED,
+    File,
+    Folder,
+    Location,
+    Place,
+    is_remote,
+    is_web,
+    read_bytes,
+    single_file,
+    to_url,
+)
 from hca_storage.files.names import split_extension
 from hca_storage.files.redaction import redact
 from hca_storage.images.opening import is_image
@@ -19,6 +32,8 @@ ARRAY = ".npy"
 RAW = frozenset({".dng", ".cr2", ".nef", ".nrw", ".arw", ".pef", ".srw"})
 JUNK = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
 HEADER_BYTES = 1 << 18
+CONTAINER = re.compile(r"\.(?:(zip|parquet)|tar|tar\.(?:gz|bz2|xz)|tgz)$", re.I)
+SCHEMES = "http", "https", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"  # that a list may name
 
 
 def locate(location: Location) -> File | Folder:
@@ -29,16 +44,40 @@ def locate(location: Location) -> File | Folder:
         raise InputError(redact(f"{location}: {cause}")) from None
 
 
-def list_pictures(
+def container_kind(name: str) -> str:
+    """``tar``, ``zip`` or ``parquet``; empty for any other file."""
+    return (found[1] or "tar").lower() if (found := CONTAINER.search(name)) else ""
+
+
+def referenced(path: str, source: File) -> File:
+    """The file that a list or a table names. A relative path starts from the source's folder."""
+    scheme, fault = path.partition("://")[0].lower(), ""
+    if is_remote(path) and scheme != "file":
+        url = path
+        if scheme not in SCHEMES or (not is_web(path) and "::" in path):
+            fault = f"a list may name only paths, and addresses of {', '.join(SCHEMES)}"
+    elif is_web(source.address):
+        url = urljoin(source.address, path.removeprefix("file://"))
+    else:
+        path = path.removeprefix("file://")
+        is_absolute = path.startswith(("/", "~/")) and not is_remote(source.folder)
+        url = to_url(path if is_absolute else f"{source.folder}/{path}")
+    if "\0" in url:
+        fault = "not a path"
+    folder, _, name = url.rpartition("/")
+    return File(folder, name, UNASKED, Place("", url), fault=fault)
+
+
+def list_folder(
     folder: Folder, unlisted: dict[str, OSError], is_of_maps: bool = False
-) -> list[File]:
-    """In name order, without stores and what runs wrote.
+) -> tuple[list[File], list[File]]:
+    """Its pictures and its containers, in name order, without stores and what runs wrote.
 
     Among maps or masks, the runs' current maps count, and so do arrays with no picture beside them.
     Sub-folders that cannot be listed are added to ``unlisted``.
     """
     try:
-        files = list(folder.walk(_is_hidden, unlisted))
+        files = list(folder.walk(is_hidden, unlisted))
     except OSError as error:
         raise InputError(redact(f"cannot list {folder}: {error}")) from None
     closed = tuple(file.name.rpartition(MARKER)[0] for file in files if MARKER in file.name)
@@ -52,10 +91,10 @@ def list_pictures(
     if is_of_maps and (arrays := [f for f in files if split_extension(f.name)[1] == ARRAY]):
         stems = {split_extension(file.name)[0] for file in pictures}
         pictures += [file for file in arrays if split_extension(file.name)[0] not in stems]
-    return sorted(pictures)
+    return sorted(pictures), sorted(file for file in files if container_kind(file.name))
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name != MANIFEST_FOLDER and (name[0] == "." or name in JUNK)
 
 
@@ -68,11 +107,17 @@ def _written_by_runs(folder: Folder, files: list[File], own_maps: bool) -> Itera
                 yield below + name
 
 
+def may_be_picture(name: str) -> bool:
+    """Whether its extension is a picture's, or tells nothing."""
+    extension = split_extension(name)[1]
+    is_other = extension in RAW or extension == ARRAY or extension in mimetypes.types_map
+    return extension in PICTURES or not (is_other or container_kind(name))
+
+
 def _is_picture(file: File) -> bool:
-    extension = split_extension(file.name)[1]
-    if extension in PICTURES:
+    if split_extension(file.name)[1] in PICTURES:
         return True
-    if extension in RAW or extension == ARRAY or extension in mimetypes.types_map:
+    if not may_be_picture(file.name):
         return False
     try:
         return is_image(read_bytes(file.url, HEADER_BYTES))

@@ -1,5 +1,6 @@
 """Names for maps, such that no two photos share one on any file system."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 
@@ -50,3 +51,12 @@ def shortest_distinct_tails(folders: set[str]) -> dict[str, str]:
         counts = Counter(tails.values())
         names |= {f: tail for f, tail in tails.items() if counts[tail] == 1 or f not in names}
     return names
+
+
+def rebased(files: list[File]) -> list[File]:
+    """With names that start below the sub-folder that they all share."""
+    base = posixpath.commonpath({posixpath.dirname(file.name) for file in files} or {""})
+    if not base:
+        return files
+    folder = f"{files[0].folder}/{base}"
+    return [file._replace(folder=folder, name=file.name[len(base) + 1 :]) for file in files]

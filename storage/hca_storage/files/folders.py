@@ -4,12 +4,14 @@ import contextlib
 import errno
 import os
 import stat
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
 import filelock
 from fsspec import AbstractFileSystem
@@ -17,26 +19,60 @@ from fsspec.core import url_to_fs
 
 from hca_core.basics.file_versions import file_version
 from hca_storage.errors import InputError
+from hca_storage.files.names import safe_name
 from hca_storage.files.permissions import make_folders, share
 from hca_storage.files.redaction import describe_error, redact
 
 Location = str | os.PathLike[str]
 
 # A file written twice within the file system's clock tick can keep its times, so younger files
-# get no version and are hashed again.
-SETTLING_NS = 2_000_000_000
+# get no version and are hashed again. Some file systems tick only every two seconds.
+SETTLING_NS, COARSE_SETTLING_NS = 100_000_000, 2_000_000_000
+PARTIAL = ".partial"
+UNASKED = "?"  # as a version: it takes a request, which has not been made
+
+
+class Place(NamedTuple):
+    """Where a file's bytes are, if its name does not say."""
+
+    container: str
+    """The kind of file at ``url`` that holds it. Empty if that is the file itself."""
+    url: str
+    start: int = 0
+    """The member's offset, number or row."""
+    size: int = 0
+    column: str = ""
 
 
 class File(NamedTuple):
     folder: str
+    """Or the container that it is in."""
     name: str
     """The path below ``folder``, with forward slashes."""
     version: str
     """Changes when the content does; empty if that cannot be relied on."""
+    place: Place | None = None
+    digest: str = ""
+    """Of a container's member, since listing them reads them."""
+    fault: str = ""
+    """Why it cannot be read, if that is known."""
 
     @property
     def url(self) -> str:
         return f"{self.folder}/{self.name}"
+
+    @property
+    def address(self) -> str:
+        """What to open: the file, or its container."""
+        return self.place.url if self.place else self.url
+
+    @property
+    def is_packed(self) -> bool:
+        return bool(self.place and self.place.container)
+
+
+def is_web(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
 
 
 def is_remote(url: str) -> bool:
@@ -46,6 +82,8 @@ def is_remote(url: str) -> bool:
 def to_url(location: Location) -> str:
     """A form that means the same to every process: an absolute path, or the URL."""
     text = os.fspath(location).removeprefix("file://")
+    if is_web(text):
+        return text
     return text.rstrip("/") if is_remote(text) else os.path.abspath(Path(text).expanduser())  # noqa: PTH100
 
 
@@ -55,8 +93,11 @@ def is_disk_full(error: OSError) -> bool:
 
 def is_outage(url: str, error: BaseException) -> bool:
     """Whether a failure to read ``url`` lies with the machine or server, and not with that file."""
+    if is_web(url):  # in a list of addresses, dead servers are ordinary
+        return False
     if is_remote(url):
-        return not isinstance(error, FileNotFoundError | PermissionError | MemoryError)
+        is_its_own = isinstance(error, FileNotFoundError | PermissionError | MemoryError)
+        return not is_its_own and getattr(error, "errno", None) != errno.EINVAL
     return getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOTCONN)
 
 
@@ -77,16 +118,47 @@ def connected(url: str) -> Iterator[tuple[AbstractFileSystem, str]]:
         raise ConnectionError(describe_error(error)) from error
 
 
-def read_bytes(url: str, limit: int | None = None) -> bytes:
+def read_bytes(url: str, end: int | None = None, start: int = 0) -> bytes:
+    if is_web(url):
+        return _web().download(url, start, end)
     if is_remote(url):
         with connected(url) as (filesystem, path):
-            return filesystem.cat_file(path, end=limit)
+            return filesystem.cat_file(path, start=start or None, end=end)
     with Path(url).open("rb") as file:
-        return file.read(limit)
+        if start:
+            file.seek(start)
+        return file.read(end and end - start)
+
+
+def size_of(url: str) -> int:
+    if is_web(url):
+        return _web().size_of(url)
+    with connected(url) as (filesystem, path):
+        return filesystem.size(path)
+
+
+def version_of(url: str) -> str:
+    """Empty if the file has none, or cannot be found."""
+    if is_web(url):
+        return _web().version_of(url)
+    try:
+        return file.version if (file := single_file(url)) else ""
+    except (OSError, ValueError):
+        return ""
+
+
+def _web() -> Any:
+    from hca_storage.files import web  # few runs need it, and it is slow to import
+
+    return web
 
 
 def single_file(url: str) -> File | None:
     """The file at ``url``, or None if that is a folder. Raises FileNotFoundError."""
+    if is_web(url):
+        parts = urlsplit(url)
+        folder, _, name = f"{parts.scheme}://{parts.netloc}{parts.path or '/'}".rpartition("/")
+        return File(folder, safe_name(unquote(name)), UNASKED, Place("", url))
     folder, _, name = url.rpartition("/")
     if not is_remote(url):
         status = Path(url).stat()
@@ -122,23 +194,44 @@ class Folder:
     def write(self, name: str, content: bytes, *, sync: bool = True, staging: str = "") -> None:
         """Readers see the whole file or none. ``staging`` is the sub-folder for the partial one."""
         if is_remote(self.url):
-            with connected(f"{self.url}/{name}") as (filesystem, path):
-                if not filesystem.async_impl:  # object stores have no folders, only buckets
-                    filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            with self._remote_target(name) as (filesystem, path):
                 filesystem.pipe_file(path, content)
             return
-        target = Path(self.url, name)
-        make_folders(target.parent)
-        partial = Path(self.url, staging or target.parent, f".{uuid.uuid4().hex}.partial")
+        with self.draft(name, staging) as draft:
+            draft.write_bytes(content)
+            self.commit(draft, name, sync=sync)
+
+    @contextlib.contextmanager
+    def draft(self, name: str, staging: str = "") -> Iterator[Path]:
+        """A local path at which to write a file of any size, for ``commit``."""
+        place = Path(tempfile.gettempdir())
+        if not is_remote(self.url):
+            make_folders(parent := Path(self.url, name).parent)
+            place = Path(self.url, staging or parent)
+        partial = place / f".{uuid.uuid4().hex}{PARTIAL}"
         try:
-            with partial.open("wb") as file:
-                file.write(content)
-                if sync:
-                    file.flush()
-                    os.fsync(file.fileno())
-            partial.replace(target)
+            if is_remote(self.url):
+                partial.touch(0o600)
+            yield partial
         finally:
             partial.unlink(missing_ok=True)
+
+    def commit(self, draft: Path, name: str, *, sync: bool = True) -> None:
+        if is_remote(self.url):
+            with self._remote_target(name) as (filesystem, path):
+                filesystem.put_file(str(draft), path)
+            return
+        if sync:
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+        draft.replace(Path(self.url, name))
+
+    @contextlib.contextmanager
+    def _remote_target(self, name: str) -> Iterator[tuple[AbstractFileSystem, str]]:
+        with connected(f"{self.url}/{name}") as (filesystem, path):
+            if not filesystem.async_impl:  # object stores have no folders, only buckets
+                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            yield filesystem, path
 
     def exists(self, name: str) -> bool:
         with connected(f"{self.url}/{name}") as (filesystem, path):
@@ -223,9 +316,8 @@ class Folder:
 
 
 def _local_version(status: os.stat_result) -> str:
-    if time.time_ns() - status.st_ctime_ns < SETTLING_NS:
-        return ""
-    return file_version(status)
+    settling = SETTLING_NS if status.st_ctime_ns % 10**7 else COARSE_SETTLING_NS
+    return "" if time.time_ns() - status.st_ctime_ns < settling else file_version(status)
 
 
 def _remote_version(details: dict[str, Any]) -> str:

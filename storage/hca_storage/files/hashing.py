@@ -1,17 +1,29 @@
 """Content digests, and the memory of them that spares a rerun from reading every file."""
 
+import errno
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hca_core.basics.file_versions import HASH_DIGITS, hash_file
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import File, Folder, is_outage, is_remote, read_bytes
+from hca_storage.files.folders import (
+    UNASKED,
+    File,
+    Folder,
+    is_outage,
+    is_remote,
+    read_bytes,
+    version_of,
+)
 from hca_storage.files.records import read_table, write_table
 
 DIGEST = f"S{HASH_DIGITS}"  # hexadecimal; empty where there is no file
+
+Spread = Callable[[Callable[[list[str]], list[Any]], list[str]], Iterable[Any]]
 
 
 def digest(content: bytes | str) -> str:
@@ -50,36 +62,77 @@ def positions(sorted_digests: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.where(sorted_digests[places] == wanted, places, -1)
 
 
+def digest_files(urls: list[str]) -> list[str | OSError]:
+    """Each file's digest, or why it cannot be read."""
+
+    def read(url: str) -> str | OSError:
+        try:
+            return digest_file(url)
+        except OSError as error:
+            if is_outage(url, error):
+                raise
+            return OSError(error.errno, error.strerror or type(error).__name__)
+
+    return list(each_at(max(urls, key=is_remote), read, urls))
+
+
+def versions_of(urls: list[str]) -> list[str]:
+    return list(each_at(max(urls, key=is_remote), version_of, urls))
+
+
+def in_this_process(function: Callable[[list[str]], list[Any]], urls: list[str]) -> Iterable[Any]:
+    return function(urls) if urls else ()
+
+
 class DigestMemory:
     """Remembers digests by each file's place and version, in the store's ``digests`` folder."""
 
     def __init__(self, store: Folder, writable: bool) -> None:
         self.store, self.writable = store, writable
 
-    def digests(self, files: Sequence[File | None]) -> tuple[np.ndarray, dict[int, OSError]]:
-        """A digest for each file, and the errors of those that cannot be read."""
-        found = np.zeros(len(files), dtype=DIGEST)
-        folders = sorted({file.folder for file in files if file})
-        name = f"digests/{digest(' '.join(folders))}.npz"
-        stamps = as_digests(digest(" ".join(f)) if f and f.version else "" for f in files)
+    def digests(
+        self, files: Sequence[File | None], spread: Spread = in_this_process, scope: str = ""
+    ) -> tuple[np.ndarray, dict[int, OSError]]:
+        """A digest for each file, and the errors of those that cannot be read.
+
+        ``spread`` has the files read, perhaps by other processes. ``scope`` keeps apart the
+        memories of different selections from the same folders.
+        """
+        found = as_digests(file.digest if file else "" for file in files)
+        errors = {n: OSError(errno.EINVAL, f.fault) for n, f in enumerate(files) if f and f.fault}
+        loose = {n: f for n, f in enumerate(files) if f and not f.digest and not f.fault}
+        if not loose:
+            return found, errors
+        name = f"digests/{digest(scope + ' '.join(sorted({f.folder for f in loose.values()})))}.npz"
+        rows, stamps = np.array(list(loose)), _stamps(list(loose.values()), spread)
         if table := read_table(self.store, name):
             places = positions(table["stamps"], stamps)
-            found[places >= 0] = table["digests"][places[places >= 0]]
-        unknown = [index for index in np.flatnonzero(found == b"").tolist() if files[index]]
-        errors: dict[int, OSError] = {}
-
-        def read(index: int) -> None:
-            url = files[index].url  # type: ignore[union-attr]
-            try:
-                found[index] = digest_file(url)
-            except OSError as error:
-                if is_outage(url, error):
-                    raise
-                errors[index] = error
-
-        list(each_at(max(folders, key=is_remote, default=""), read, unknown))
-        keep = (stamps != b"") & (found != b"")
-        if self.writable and keep[unknown].any():
-            order = np.argsort(stamps[keep])
-            write_table(self.store, name, stamps=stamps[keep][order], digests=found[keep][order])
+            found[rows[places >= 0]] = table["digests"][places[places >= 0]]
+        is_unknown = found[rows] == b""
+        unknown = rows[is_unknown].tolist()
+        try:
+            answers = spread(digest_files, [loose[row].address for row in unknown])
+            for row, answer in zip(unknown, answers, strict=True):
+                if isinstance(answer, OSError):
+                    errors[row] = answer
+                else:
+                    found[row] = answer
+        finally:  # an interrupted run need not read them again
+            keep = (stamps != b"") & (found[rows] != b"")
+            if self.writable and keep[is_unknown].any():
+                order = np.argsort(stamps[keep])
+                known = {"stamps": stamps[keep][order], "digests": found[rows][keep][order]}
+                write_table(self.store, name, **known)
         return found, errors
+
+
+def _stamps(files: list[File], spread: Spread) -> np.ndarray:
+    """Of each file's place and version; empty where it has no version."""
+    asked = iter(spread(versions_of, [file.address for file in files if file.version == UNASKED]))
+
+    def stamp(file: File) -> str:
+        version = next(asked) if file.version == UNASKED else file.version
+        place = file.address if file.place else f"{file.folder} {file.name}"
+        return version and digest(f"{place} {version}")
+
+    return as_digests(map(stamp, files))

@@ -4,11 +4,20 @@ import errno
 import os
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from hca_storage.errors import InputError
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import File, Folder, Location, is_remote, locked, single_file
+from hca_storage.files.folders import (
+    PARTIAL,
+    File,
+    Folder,
+    Location,
+    is_remote,
+    locked,
+    single_file,
+)
 from hca_storage.files.hashing import DigestMemory
 from hca_storage.files.names import fold, split_extension
 from hca_storage.files.redaction import unreadable
@@ -26,8 +35,9 @@ COMPACT_AT = 8
 
 
 class OutputFolder:
-    """Call ``claim`` for all that a run will write, then ``check``. Neither changes anything.
+    """``reserve`` the name of all that a run may write, then ``check``. Neither changes anything.
 
+    ``is_due`` then says of each whether it must be written.
     Without ``clean``, a file goes only to make way for a new one of the same name.
     """
 
@@ -40,7 +50,7 @@ class OutputFolder:
         entries, self._parts = read_manifest(folder)
         self._remote = {f.name: f for f in folder.walk()} if is_remote(folder.url) else None
         names = list(entries)
-        files = [self._find(name) for name in names]
+        files = [_vouched_for(self._find(name), entries[name]) for name in names]
         self._ours: dict[str, ManifestEntry] = {}
         self._edited: set[str] = set()
         digests, errors = memory.digests(files)
@@ -51,7 +61,7 @@ class OutputFolder:
             listed = entries.pop(name)
             fitting = [each for each in listed if each.digest == content.decode()]
             if fitting:
-                self._ours[name] = min(fitting, key=lambda each: each.key == OUTDATED)
+                self._ours[name] = min(fitting, key=partial(_doubt, file))
             elif file:
                 self._edited.add(name)
             self._manifest_changed |= len(listed) > 1 or not file
@@ -74,25 +84,41 @@ class OutputFolder:
             return None
         return file and File(self.folder.url, name, file.version)
 
-    def claim(self, name: str, key: str) -> bool:
-        """Reserve a name, and say whether the file must be written."""
+    def reserve(self, name: str, variant: str = "") -> None:
+        """Raises ``InputError`` if writing it would harm a file."""
         if fold(name) in self._claimed:
             raise InputError(f"two outputs would both be {self.folder}/{name}")
         self._claimed.add(fold(name))
         if name in self._ours:
-            if self.holds(name, key):
-                return False
+            if variant and self._ours[name].variant != variant:
+                self.replaced.add(name)
         elif name in self._edited:
             if not self.clean:
                 raise InputError(f"{self.folder}/{name} was edited; pass --clean to replace it")
+            self.replaced.add(name)
         elif self._is_taken(name):
             raise InputError(
                 f"{self.folder}/{name} exists and was not written by hca; choose another --out"
             )
-        else:
-            return True
-        self.replaced.add(name)
+
+    def is_due(self, name: str, key: str) -> bool:
+        """Whether a reserved file must be written, to have the content that ``key`` stands for."""
+        if self.holds(name, key):
+            return False
+        if name in self._ours:
+            self.replaced.add(name)
         return True
+
+    def release(self, name: str) -> None:
+        """The run will not write this reserved file after all, so any old one is left over."""
+        if name in self._ours:
+            (self.deleted if self.clean else self.outdated).add(name)
+        elif name in self.replaced:  # it has made way already
+            self.deleted.add(name)
+        self.replaced.discard(name)
+
+    def key_of(self, name: str) -> str:
+        return self._ours[name].key if name in self._ours else ""
 
     def keep(self, name: str, variant: str) -> None:
         """Reserve the name of a file that cannot be made now, as its photo cannot be read."""
@@ -101,7 +127,7 @@ class OutputFolder:
             (self.deleted if self.clean else self.outdated).add(name)
 
     def holds(self, name: str, key: str) -> bool:
-        return bool(key) and name in self._ours and self._ours[name].key == key
+        return bool(key) and self.key_of(name) == key
 
     def _is_taken(self, name: str) -> bool:
         if self._remote is not None:
@@ -140,16 +166,25 @@ class OutputFolder:
         return writes_maps or (entry.kind == "report" and bool(self.replaced))
 
     def prepare(self) -> None:
-        """Mark what is about to be outdated, so that even an interrupted run leaves that known."""
-        self.discard(self.deleted | (self.replaced if self.clean else set()))
+        """Call it under the lock, before the first file is written."""
+        if not is_remote(self.folder.url):  # a killed run's
+            for draft in Path(self.folder.url, MANIFEST_FOLDER).glob(f".*{PARTIAL}"):
+                draft.unlink(missing_ok=True)
+        self.discard(self.replaced if self.clean else ())
+        self.mark_outdated()
+
+    def mark_outdated(self) -> None:
+        """Of what is about to be, so that even an interrupted run leaves that known."""
+        self.discard(self.deleted)
         for name in (self.replaced | self.outdated) & self._ours.keys():
             if self._ours[name].key not in ("", OUTDATED):
                 self._ours[name] = self._ours[name]._replace(key=OUTDATED)
                 self._manifest_changed = True
         if self._manifest_changed or len(self._parts) > COMPACT_AT + len(self._ours) // 10_000:
             edited = dict.fromkeys(self._edited, ManifestEntry("map", "", "", "edited"))
-            write_manifest(self.folder, self._ours | edited)
-            list(each_at(self.folder.url, self.folder.delete, self._parts))
+            earlier, self._parts = self._parts, write_manifest(self.folder, self._ours | edited)
+            list(each_at(self.folder.url, self.folder.delete, earlier))
+            self._manifest_changed = False
 
     def of_other_settings(self, variant: str) -> set[str]:
         """The files to be replaced that must not stand beside the run's first map."""
@@ -173,12 +208,26 @@ class OutputFolder:
         return locked(Path(self.folder.url, MANIFEST_FOLDER, "lock"), busy)
 
 
+def _vouched_for(file: File | None, entries: tuple[ManifestEntry, ...]) -> File | None:
+    """With its digest, if it is still as we left it."""
+    for entry in entries:
+        if file and file.version and entry.version == file.version:
+            return file._replace(digest=entry.digest)
+    return file
+
+
+def _doubt(file: File | None, entry: ManifestEntry) -> tuple[bool, bool]:
+    """Among entries with the file's content, the least doubtful is the latest."""
+    return entry.key == OUTDATED, not file or entry.version != file.version
+
+
 def publish(location: Location, files: Mapping[str, bytes], clean: bool) -> None:
     """Write a few documents outside any job, with the same care for the user's files."""
     folder = Folder(location)
     outputs = OutputFolder(folder, DigestMemory(folder, writable=False), clean)
     for name in files:
-        outputs.claim(name, key="")
+        outputs.reserve(name)
+        outputs.is_due(name, key="")
     with outputs.locked():
         outputs.prepare()
         write_outputs(

@@ -7,10 +7,12 @@ import errno
 import sys
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal, NamedTuple
 
+from hca_core.basics.file_versions import file_version, hash_file
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import Folder
+from hca_storage.files.folders import Folder, is_remote, version_of
 from hca_storage.files.hashing import digest
 from hca_storage.files.records import read_records, write_record
 
@@ -36,6 +38,8 @@ class ManifestEntry(NamedTuple):
     key: str
     """Equal where the content would be."""
     digest: str = ""
+    version: str = ""
+    """Of a large file as we left it, which spares reading it to see whether it was edited."""
 
 
 def write_outputs(
@@ -58,11 +62,24 @@ def write_outputs(
     list(each_at(folder.url, write, files))
 
 
-def write_manifest(folder: Folder, entries: Mapping[str, ManifestEntry]) -> None:
-    names = list(entries)
+def commit_output(folder: Folder, name: str, entry: ManifestEntry, draft: Path) -> None:
+    """Put a large file in place whole, its entry first."""
+    entry = entry._replace(digest=hash_file(draft))
+    write_manifest(folder, {name: entry})
+    folder.commit(draft, name)
+    url = f"{folder.url}/{name}"
+    version = version_of(url) if is_remote(url) else file_version(Path(url).stat())
+    write_manifest(folder, {name: entry._replace(version=version)})
+
+
+def write_manifest(folder: Folder, entries: Mapping[str, ManifestEntry]) -> list[str]:
+    """Returns the files of the list that hold them."""
+    names, parts = list(entries), []
     for start in range(0, len(names), ENTRIES_PER_FILE):
-        part = {name: entries[name] for name in names[start : start + ENTRIES_PER_FILE]}
-        write_record(folder, f"{MANIFEST_FOLDER}/{uuid.uuid4().hex}.json", part)
+        parts.append(f"{MANIFEST_FOLDER}/{uuid.uuid4().hex}.json")
+        some = names[start : start + ENTRIES_PER_FILE]
+        write_record(folder, parts[-1], {name: entries[name] for name in some})
+    return parts
 
 
 def read_manifest(folder: Folder) -> tuple[dict[str, tuple[ManifestEntry, ...]], list[str]]:
@@ -74,7 +91,7 @@ def read_manifest(folder: Folder) -> tuple[dict[str, tuple[ManifestEntry, ...]],
         if name.endswith(".json")
     ]
     for record in read_records(folder, parts):
-        for name, (kind, variant, key, content) in (record or {}).items():
-            entry = ManifestEntry(sys.intern(kind), sys.intern(variant), key, content)  # type: ignore[arg-type]
+        for name, (kind, variant, *rest) in (record or {}).items():
+            entry = ManifestEntry(sys.intern(kind), sys.intern(variant), *rest)  # type: ignore[arg-type]
             entries[name] = (*entries.get(name, ()), entry)
     return entries, parts

@@ -20,6 +20,7 @@ PARTS = {
     "inputs",
     "leases",
     "nightly",
+    "notes",
 }
 
 

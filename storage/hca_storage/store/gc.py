@@ -12,10 +12,9 @@ from hca_storage.errors import DamagedPackError, InputError
 from hca_storage.files.concurrency import each_at
 from hca_storage.files.folders import Folder, is_disk_full
 from hca_storage.store.history import baseline_runs
-from hca_storage.store.index import Index
+from hca_storage.store.inventory import Inventory, StagePacks
 from hca_storage.store.packs import Pack, PackWriter, delete_pack
-from hca_storage.store.runs import DAMAGED, leased_runs, read_all_runs
-from hca_storage.store.upkeep import Inventory
+from hca_storage.store.runs import DAMAGED, leased_runs, read_all_runs, tables_of
 
 UNCOMMITTED_SECONDS = 3600  # a younger pack without a manifest may be a worker's, half written
 MOSTLY_DEAD = 0.5
@@ -70,11 +69,11 @@ def collect_garbage(
     survivors = []
     for stage_key in inventory.stages.keys() - busy:
         shelf = inventory.stages[stage_key]
-        numbers = shelf.index.pack_numbers
+        numbers = shelf.pack_numbers
         is_doomed = np.bincount(numbers, ~live[stage_key]) > tolerated * np.bincount(numbers)
         freed += shelf.row_bytes[~live[stage_key] & is_doomed[numbers]].sum()
         if is_doomed.any() and not dry_run:
-            survivors += _delete_dead_packs(shelf.index, live[stage_key], is_doomed)
+            survivors += _delete_dead_packs(store, stage_key, shelf, live[stage_key], is_doomed)
     # Rewriting needs room, so it comes after all that only deletes.
     for stage_key, pack, input_hashes in survivors:
         with suppress(DamagedPackError):
@@ -89,7 +88,7 @@ def collect_garbage(
 
 
 def _sweep_uncommitted(inventory: Inventory, dry_run: bool) -> float:
-    committed = {(r, pack) for r, shelf in inventory.stages.items() for pack in shelf.index.packs}
+    committed = {(r, pack) for r, shelf in inventory.stages.items() for pack in shelf.packs}
     freed = 0
     for (stage_key, pack), written in inventory.pack_written.items():
         if (stage_key, pack) not in committed and time.time() - written > UNCOMMITTED_SECONDS:
@@ -100,18 +99,19 @@ def _sweep_uncommitted(inventory: Inventory, dry_run: bool) -> float:
 
 
 def _delete_dead_packs(
-    index: Index, live: np.ndarray, is_doomed: np.ndarray
+    store: Folder, stage_key: str, shelf: StagePacks, live: np.ndarray, is_doomed: np.ndarray
 ) -> list[tuple[str, str, np.ndarray]]:
     """Delete the doomed packs with nothing live in them, and list what is live in the others."""
-    index.store.delete(f"indexes/{index.stage_key}.npz")
-    dead, survivors = [], []
-    for number in np.flatnonzero(is_doomed):
-        input_hashes = index.input_hashes[live & (index.pack_numbers == number)]
-        if len(input_hashes):
-            survivors.append((index.stage_key, index.packs[number], input_hashes))
-        else:
-            dead.append(index.packs[number])
-    list(each_at(index.store.url, partial(delete_pack, index.store, index.stage_key), dead))
+    for extension in "sqlite", "npz":  # the index; 0.2.0's was a table
+        store.delete(f"indexes/{stage_key}.{extension}")
+    survivors = []
+    living = np.flatnonzero(live & is_doomed[shelf.pack_numbers])
+    living = living[np.argsort(shelf.pack_numbers[living])]
+    numbers, starts = np.unique(shelf.pack_numbers[living], return_index=True)
+    for number, rows in zip(numbers, np.split(living, starts[1:]), strict=False):
+        survivors.append((stage_key, shelf.packs[number], shelf.input_hashes[rows]))
+    dead = [shelf.packs[number] for number in np.setdiff1d(np.flatnonzero(is_doomed), numbers)]
+    list(each_at(store.url, partial(delete_pack, store, stage_key), dead))
     return survivors
 
 
@@ -141,7 +141,7 @@ def _rewrite(pack: Pack, kept: np.ndarray) -> None:
 
 
 def _forget(store: Folder, run_ids: list[str]) -> None:
-    tables = store.names("inputs")
+    files = {f"{part}/{name}" for part in ("inputs", "notes") for name in store.names(part)}
     for run_id in run_ids:
         store.delete(f"runs/{run_id}.json")
         store.delete(f"leases/{run_id}.json")
@@ -149,5 +149,8 @@ def _forget(store: Folder, run_ids: list[str]) -> None:
         return
     runs = list(read_all_runs(store))
     if all(run["state"] != DAMAGED for run in runs):
-        for name in set(tables) - {f"{run['inputs']}.npz" for run in runs}:
-            store.delete(f"inputs/{name}")
+        files -= {f"inputs/{table}.npz" for run in runs for table in tables_of(run)}
+        files -= {f"notes/{note}.npz" for run in runs for note in run.get("notes", ())}
+        # A run of shards names its notes only at its end, and needs them to resume.
+        is_unfinished = any("" in tables_of(run) for run in runs)
+        list(each_at(store.url, store.delete, () if is_unfinished else files))

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,13 +24,22 @@ CHUNK_BYTES = 512 << 10
 ZARR_FILES = "c.0", "zarr.json"
 
 
+class Commit(NamedTuple):
+    """A pack, with the input hashes that are in it."""
+
+    stage_key: str
+    pack: str
+    results: list[str]
+    failures: list[str]
+
+
 @dataclass
 class PackWriter:
-    """Collects results under one stage key. ``committed`` says which pack each has gone to."""
+    """Collects results under one stage key."""
 
     store: Folder
     stage_key: str
-    committed: dict[str, str] = field(default_factory=dict)
+    committed: list[Commit] = field(default_factory=list)
     _content: bytearray = field(default_factory=bytearray)
     _entries: dict[str, Any] = field(default_factory=dict)
     _failed: dict[str, tuple[int, str]] = field(default_factory=dict)
@@ -66,7 +75,7 @@ class PackWriter:
                 with suppress(OSError):
                     delete_pack(self.store, self.stage_key, pack)
             raise
-        self.committed |= dict.fromkeys(self._entries, pack)
+        self.committed.append(Commit(self.stage_key, pack, list(self._entries), list(self._failed)))
         self._content, self._entries, self._failed = bytearray(), {}, {}
 
 
@@ -90,6 +99,10 @@ def _as_zarr(content: bytearray) -> dict[str, bytes]:
 
 def manifest_name(stage_key: str, pack: str) -> str:
     return f"manifests/{stage_key}/{pack}.json"
+
+
+def packs_of(store: Folder, stage_key: str) -> list[str]:
+    return [name.removesuffix(".json") for name in store.names(f"manifests/{stage_key}")]
 
 
 def invalidate(store: Folder, stage_key: str, pack: str) -> None:

@@ -11,7 +11,7 @@ from hca_storage.files.hashing import digest_file, input_hashes
 from hca_storage.files.names import split_extension
 from hca_storage.store.format import attach_store, default_store
 from hca_storage.store.index import Index
-from hca_storage.store.runs import Record, read_inputs, read_runs
+from hca_storage.store.runs import Record, read_inputs, read_runs, tables_of
 
 STAGES_OF_A_PASS = "features", "superpixels", "prior", "sca", "cca"  # not the whole photo's finish
 
@@ -61,17 +61,16 @@ class StoreReader:
             ]
             if not steps or run not in (None, record["id"]):
                 continue
-            names, digests = read_inputs(self.folder, record)
-            if content:
-                rows = [row for column in digests.values() for row in _rows(column, content)]
-            else:
-                rows = [
-                    names.index(each) for each in (name, split_extension(name)[0]) if each in names
-                ]
-            if rows:
-                return self._read(
-                    steps, {role: column[rows[:1]] for role, column in digests.items()}
-                )
+            for table in tables_of(record):
+                names, digests = read_inputs(self.folder, table)
+                if content:
+                    rows = [row for column in digests.values() for row in _rows(column, content)]
+                else:
+                    rows = [names.index(n) for n in (name, split_extension(name)[0]) if n in names]
+                if rows:
+                    return self._read(
+                        steps, {role: each[rows[:1]] for role, each in digests.items()}
+                    )
         raise KeyError(f"no run in {self.folder} has {stage!r} for {name}")
 
     def _read(self, steps: list[Record], digests: dict[str, np.ndarray]) -> Any:

@@ -76,9 +76,14 @@ def write_inputs(store: Folder, names: list[str], digests: dict[str, np.ndarray]
     return name
 
 
-def read_inputs(store: Folder, record: Record) -> tuple[list[str], dict[str, np.ndarray]]:
-    """A run's item names, and their digests by role. Both are empty if the table is lost."""
-    table = read_table(store, f"inputs/{record['inputs']}.npz")
+def tables_of(record: Record) -> list[str]:
+    """The names of a run's inputs: one for each partition. An empty one stands for any."""
+    return record["inputs"] if isinstance(record["inputs"], list) else [record["inputs"]]
+
+
+def read_inputs(store: Folder, name: str) -> tuple[list[str], dict[str, np.ndarray]]:
+    """A partition's item names, and their digests by role. Both are empty if the table is lost."""
+    table = read_table(store, f"inputs/{name}.npz")
     if table is None:
         return [], {}
     labels = json.loads(zlib.decompress(table["labels"].tobytes()))

@@ -2,89 +2,24 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from hca_storage.errors import DamagedPackError
 from hca_storage.files.concurrency import each_at
 from hca_storage.files.folders import Folder
-from hca_storage.files.hashing import input_hashes, positions
-from hca_storage.files.records import parse_record, parse_table
-from hca_storage.store.index import ABSENT, PACKS_AT_ONCE, Index
+from hca_storage.files.records import parse_record, parse_table, unsealed
+from hca_storage.store.index import PACKS_AT_ONCE
+from hca_storage.store.inventory import Inventory
 from hca_storage.store.packs import Pack
-from hca_storage.store.runs import DAMAGED, Record, leased_runs, read_all_runs, read_inputs
+from hca_storage.store.runs import leased_runs
 
 MANIFEST = re.compile(r"[^/]+/\w+\.json")
 # Files that cannot be made again are left for their owner to decide on. The others are deleted.
 REMEDIES = {
-    **dict.fromkeys(["indexes", "digests", "inputs", "choices"], ""),
+    **dict.fromkeys(["indexes", "digests", "inputs", "choices", "notes"], ""),
     "runs": "; gc keeps all results until you forget that run with --run",
     "nightly": "; restore or delete it",
 }
-
-
-@dataclass
-class StagePacks:
-    """A stage key's packs, with the bytes that each of its index's rows accounts for."""
-
-    index: Index
-    row_bytes: np.ndarray
-
-    def rows(self, input_hashes: np.ndarray) -> np.ndarray:
-        """The rows that a reader of ``input_hashes`` would use: never a duplicate."""
-        places = positions(self.index.input_hashes, input_hashes)
-        return np.unique(places[places != ABSENT])
-
-
-class Inventory:
-    def __init__(self, store: Folder) -> None:
-        self.store = store
-        self.pack_bytes: dict[tuple[str, str], int] = Counter()
-        self.pack_written: dict[tuple[str, str], float] = {}
-        for part in "packs", "manifests":
-            for name, (size, written) in store.sizes_and_times(part).items():
-                if "/" in name:
-                    stage_key, pack = name.removesuffix(".json").split("/")[:2]
-                    self.pack_bytes[stage_key, pack] += size
-                    self.pack_written[stage_key, pack] = written
-        self.stages: dict[str, StagePacks] = {}
-        stage_keys = {stage_key for stage_key, _ in self.pack_bytes}
-        for index in each_at(store.url, partial(Index, store), stage_keys):
-            stage_key = index.stage_key
-            sizes = np.array(
-                [self.pack_bytes[stage_key, pack] for pack in index.packs], dtype=float
-            )
-            rows = np.bincount(index.pack_numbers, minlength=len(sizes))
-            self.stages[stage_key] = StagePacks(index, (sizes / rows)[index.pack_numbers])
-        # Read after the packs: a run's record precedes its first pack, so none is overlooked.
-        self.runs = list(read_all_runs(store))
-        self._rows: dict[str, dict[str, np.ndarray]] = {}
-
-    def rows_of(self, run: Record) -> dict[str, np.ndarray]:
-        """The rows that a run uses or, where damage hides that, all that it may use."""
-        identity = run["inputs"] + "".join(step["recipe"] for step in run["steps"])
-        if identity not in self._rows:
-            rows: dict[str, list[np.ndarray]] = defaultdict(list)
-            for stage_key, wanted in self._keys_of(run):
-                rows[stage_key].append(self.stages[stage_key].rows(wanted))
-            self._rows[identity] = {r: np.unique(np.concatenate(each)) for r, each in rows.items()}
-        return self._rows[identity]
-
-    def _keys_of(self, run: Record) -> Iterator[tuple[str, np.ndarray]]:
-        if run["state"] == DAMAGED:
-            yield from (
-                (stage_key, shelf.index.input_hashes) for stage_key, shelf in self.stages.items()
-            )
-            return
-        _, digests = read_inputs(self.store, run)
-        for step in run["steps"]:
-            if shelf := self.stages.get(step["recipe"]):
-                columns = [digests[role] for role in step["roles"] if digests]
-                yield step["recipe"], input_hashes(columns) if columns else shelf.index.input_hashes
 
 
 def status(store: Folder) -> dict[str, Any]:
@@ -94,7 +29,7 @@ def status(store: Folder) -> dict[str, Any]:
     for (stage_key, _), size in inventory.pack_bytes.items():
         stages[stage_key.rpartition("-")[0]]["bytes"] += size
     for stage_key, shelf in inventory.stages.items():
-        stages[stage_key.rpartition("-")[0]]["results"] += int((~shelf.index.failed).sum())
+        stages[stage_key.rpartition("-")[0]]["results"] += int((~shelf.failed).sum())
     leased, runs = leased_runs(store), []
     for run in inventory.runs:
         rows = inventory.rows_of(run)
@@ -131,7 +66,9 @@ def verify(store: Folder) -> dict[str, Any]:
 
 
 def _is_damaged(store: Folder, name: str) -> bool:
-    parse = {"npz": parse_table, "json": parse_record}.get(name.rpartition(".")[2])
+    parse = {"npz": parse_table, "sqlite": unsealed, "json": parse_record}.get(
+        name.rpartition(".")[2]
+    )
     try:
         return parse is not None and parse(store.read(name)) is None
     except FileNotFoundError:  # another process has removed it

@@ -3,23 +3,26 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from hca_core.settings import SettingsError, flatten, suggest
 from hca_core.stage import IMAGE, Node, evaluate, stepwise
 from hca_flows.evaluation.experiments.catalogue import EXPERIMENTS, Experiment, Setup
 from hca_flows.options import split_keywords
+from hca_flows.plan.decoders import decode_image
 from hca_flows.plan.inputs import Folders, Locations, attach_maps, find_scored_photos, listed, named
 from hca_flows.plan.job import Job
 from hca_flows.report.plots import figure_files, line_figure
 from hca_flows.report.tables import csv_bytes
 from hca_flows.runtime.executors.children import Child
+from hca_flows.runtime.listings import lister
 from hca_flows.runtime.pipeline import execute
 from hca_flows.summary import HEADLINE, Summary
-from hca_storage.datasets.dataset import find_photos
+from hca_storage.datasets.finding import find_photos
+from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError, InputError
-from hca_storage.files.folders import Location
-from hca_storage.images.reading import read_image
+from hca_storage.files.folders import File, Location
 from hca_storage.outputs.folder import publish
 
 TIMED_IMAGES = 12
@@ -47,8 +50,12 @@ def experiment(
     chosen, (how, stated) = EXPERIMENTS[name], split_keywords(options)
     if len(listed(maps)) < chosen.needs_maps:  # type: ignore[arg-type]
         raise InputError(f"{name} needs --maps, at least {chosen.needs_maps}")
-    dataset = find_scored_photos(inputs, masks) if chosen.is_scored else find_photos(listed(inputs))
-    given = attach_maps(dataset, named(maps), out) if chosen.needs_maps else {}
+    dataset = (
+        find_scored_photos(inputs, masks, lister(how))
+        if chosen.is_scored
+        else find_photos(listed(inputs), None, lister(how))
+    )
+    given = attach_maps(dataset, named(maps), out, lister(how)) if chosen.needs_maps else {}
     dataset = dataset.complete() if common else dataset
     dataset = dataset.select(range(0, len(dataset), every))
     variants = chosen.variants(Setup(method or chosen.method, dict(flatten(settings or {})), given))
@@ -66,25 +73,25 @@ def experiment(
     for row, metrics in zip(rows, summary.metrics.values(), strict=False):
         row |= {metric: metrics[metric] for metric in METRICS}
     if chosen.timed:
-        urls = [file.url for file in dataset.files["image"][:TIMED_IMAGES] if file]
+        files = list(filter(None, dataset.files["image"][:TIMED_IMAGES]))
         child = Child()  # one thread, as in a worker
         with child.process:
             for row, graph in zip(rows, graphs.values(), strict=True):
-                row |= child.call(time_stages, graph, urls, how.device)()
+                row |= child.call(time_stages, graph, files, how.device)()
     publish(out, _files(name, chosen, rows), clean=how.clean)
     return rows, summary
 
 
-def time_stages(graph: Node, urls: list[str], device: str) -> dict[str, float]:
+def time_stages(graph: Node, files: list[File], device: str) -> dict[str, float]:
     """Milliseconds an image, in all and by stage, without the store or a first call's costs."""
     photos = []
-    for url in urls:
-        try:
-            photos.append(read_image(url))
-        except BadFileError:
-            continue
+    for content in contents(files):
+        with suppress(BadFileError):
+            photos.append(decode_image(content))
     if not photos:
-        raise InputError(f"none of the first {len(urls)} photos can be read, such as {urls[0]}")
+        raise InputError(
+            f"none of the first {len(files)} photos can be read, such as {files[0].url}"
+        )
     times: dict[str, float] = defaultdict(float)
     evaluate(graph, {IMAGE: photos[0]}, device)
     start = time.perf_counter()

@@ -95,7 +95,7 @@ if (byId("reference")) {
 const pictured = gallery.rows.filter((row) => row.pictures).length;
 if (pictured < gallery.total) {
   byId("coverage").textContent = `To keep this page small, ${pictured} of ${gallery.total} images have `
-    + "pictures: the worst, and a sample of the rest. report/images.csv has every image.";
+    + "pictures: the worst, and a sample of the rest. report/images.parquet has every image.";
 } else {
   byId("pictured").parentElement.hidden = true;
 }

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
@@ -50,10 +51,10 @@ class Child:
 
 
 class Children:
-    """An executor of up to ``count`` children, started as they are needed."""
+    """An executor of ``count`` batches at once. A child is started when none is idle."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self) -> None:
+        self.count = 1
         self._started: list[Child] = []
         self._idle: list[Child] = []
 
@@ -71,20 +72,28 @@ class Children:
 
     def submit(self, batch: Batch, on_done: Callable[[Callable[[], Outcome]], None]) -> None:
         child = self._take()
+        attend = partial(self._attend, child, run_batch, batch)
+        threading.Thread(target=lambda: on_done(attend()), daemon=True).start()
 
-        def attend() -> None:
-            answer = child.call(run_batch, batch)
-            if child.is_alive:
-                self._idle.append(child)
-            on_done(answer)
+    def call(self, function: Callable[[], Any]) -> Any:
+        return self._attend(self._take(), function)()
 
-        threading.Thread(target=attend, daemon=True).start()
+    def stop_idle(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().process.stop()
+
+    def _attend(self, child: Child, *call: Any) -> Callable[[], Any]:
+        answer = child.call(*call)
+        if child.is_alive:
+            self._idle.append(child)
+        return answer
 
     def _take(self) -> Child:
-        if self._idle:
+        with contextlib.suppress(IndexError):  # another thread may take the last
             return self._idle.pop()
-        self._started.append(Child())
-        return self._started[-1]
+        self._started.append(child := Child())
+        return child
 
     def __enter__(self) -> "Children":
         return self

@@ -4,10 +4,10 @@ import asyncio
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from typing import Any
 
 from hca_core.basics.hardware import fit_precisions
@@ -34,6 +34,8 @@ class Cluster(ExitStack):
         self.expected_workers = 1
         self._local: SupervisedProcess | None = None
         self._queue: JobQueue | None = None
+        self._client: Any = None
+        self._lock = threading.RLock()  # errands come from several threads
 
     def start_local(self, workers: int, is_accelerated: bool) -> None:
         """Returns at once, so that the workers' imports overlap the Prefect server's start."""
@@ -46,8 +48,17 @@ class Cluster(ExitStack):
         )
         self.enter_context(self._local)
 
-    @cached_property
+    @property
+    def is_connected(self) -> bool:
+        return self._client is not None
+
+    @property
     def client(self) -> Any:
+        with self._lock:
+            self._client = self._client or self._connect()
+        return self._client
+
+    def _connect(self) -> Any:
         from prefect_dask.client import PrefectDaskClient
 
         address, security = self._start()
@@ -101,8 +112,9 @@ class Cluster(ExitStack):
                 identity = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=60)
         if identity is None:
             raise BrokenOffError("the connection to the Dask scheduler was lost")
-        if self._queue:
-            self._queue.keep_filled(str(each["name"]) for each in identity["workers"].values())
+        with self._lock:
+            if self._queue:
+                self._queue.keep_filled(str(each["name"]) for each in identity["workers"].values())
         return dict(identity["workers"])
 
     def fit_precisions(self) -> list[str]:

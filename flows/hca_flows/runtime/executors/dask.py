@@ -84,6 +84,7 @@ class DaskExecutor:
             elif plain:
                 placement = {"workers": plain, "allow_other_workers": True}
         images = " – ".join(dict.fromkeys([batch.items[0].name, batch.items[-1].name]))
+        images = f"{batch.shard.name}, to write it" if batch.shard else images
         future = self.cluster.client.submit(
             batch_task,
             parameters={"images": printable(images), "batch": Opaque(batch)},

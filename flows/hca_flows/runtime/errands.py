@@ -1,0 +1,143 @@
+"""Reading that must come before a plan, such as hashing, done by workers and not by the client."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Self
+
+from hca_flows.errors import (
+    BatchError,
+    BrokenOffError,
+    SetupError,
+    WorkerDiedError,
+    classified,
+)
+from hca_flows.options import Options
+from hca_flows.runtime import loaded_code
+from hca_flows.runtime.checks import cannot_reach
+from hca_flows.runtime.executors.children import Children
+from hca_flows.runtime.executors.cluster import Cluster
+from hca_flows.runtime.executors.limits import affordable_workers
+from hca_flows.runtime.services.environment import private_environment
+from hca_storage.files.concurrency import in_threads
+from hca_storage.store.format import attach_store
+
+ATTEMPTS = 3
+FILES_PER_ERRAND = 256
+MOST_AT_ONCE = 32  # each one's answer waits in the client's memory
+
+
+class Errands(ExitStack):
+    """Holds a command's store and workers. Its methods may be called from several threads."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.options = options
+        self.store = attach_store(options.store, create=not options.dry_run)
+        self.cluster, self.children = Cluster(options), Children()
+        local = options.workers or affordable_workers()
+        self.at_once = MOST_AT_ONCE if options.is_remote else min(local, MOST_AT_ONCE)
+        self._has_ended = self._is_checked = False
+        self._checking = threading.Lock()
+
+    def __enter__(self) -> Self:
+        for context in private_environment(), self.cluster, self.children:
+            self.enter_context(context)
+        return self
+
+    def __exit__(self, *details: Any) -> Any:
+        self._has_ended = True
+        super().__exit__(*details)
+        if isinstance(details[1], OSError):
+            raise classified(details[1]) from None
+
+    def glance(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For a look at a few files, which is not worth waiting in a job queue for."""
+        if self._has_ended:
+            return function(*arguments)
+        return self._call(partial(function, *arguments), self._has_cluster())
+
+    def call(self, function: Callable[..., Any], argument: Any, address: str) -> Any:
+        """``address`` is a file that it reads. Raises ``WorkerDiedError`` if it kills workers."""
+        on_cluster = self._has_cluster() or (self.options.is_remote and not self.options.dry_run)
+        if on_cluster and self.options.is_remote:
+            self._check_workers(address)
+        return self._call(partial(function, argument), on_cluster)
+
+    def spread(self, function: Callable[[list[str]], list[Any]], urls: list[str]) -> Iterable[Any]:
+        """``function(urls)``, a part at a time."""
+        parts = (urls[n : n + FILES_PER_ERRAND] for n in range(0, len(urls), FILES_PER_ERRAND))
+        try:
+            for answers in self.map(lambda part: self.call(function, part, part[0]), parts):
+                yield from answers
+        except WorkerDiedError:
+            raise SetupError(
+                "workers keep dying as they read the files; is memory short?"
+            ) from None
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """In order, and a little ahead of the caller."""
+        return in_threads(function, items, self.at_once)
+
+    def _has_cluster(self) -> bool:
+        return bool(self.options.scheduler) or self.cluster.is_connected
+
+    def _call(self, errand: Callable[[], Any], on_cluster: bool) -> Any:
+        for attempt in range(1, ATTEMPTS + 1):
+            if self._has_ended:
+                break
+            try:
+                return self._on_cluster(errand) if on_cluster else self.children.call(errand)
+            except (WorkerDiedError, BatchError):
+                if attempt == ATTEMPTS:
+                    raise
+                time.sleep(0 if self._has_ended else attempt)
+        raise BrokenOffError("the run has ended")
+
+    def _on_cluster(self, errand: Callable[[], Any]) -> Any:
+        from distributed import KilledWorker
+
+        future = self.cluster.client.submit(_guarded, Packed(errand), pure=False, priority=1)
+        try:
+            while not self._has_ended:
+                try:
+                    return future.result(timeout=2).content
+                except TimeoutError:
+                    self.cluster.workers()  # which breaks off if there is none for too long
+        except KilledWorker:
+            raise WorkerDiedError from None
+        except CancelledError:
+            raise BatchError("the connection to the Dask scheduler was lost") from None
+        finally:
+            future.release()
+        raise BrokenOffError("the run has ended")
+
+    def _check_workers(self, address: str) -> None:
+        """Or a worker without the photos' disk would report each of them as missing."""
+        with self._checking:
+            if self._is_checked:
+                return
+            workers = list(self.cluster.workers())
+            self.cluster.run_on(workers, loaded_code.look)
+            answers = self.cluster.run_on(workers, cannot_reach, address)
+            faults = [f"worker {name} {fault}" for name, fault in answers.items() if fault]
+            if faults and not cannot_reach(address):
+                raise SetupError("\n".join(faults[:10]))
+            self._is_checked = True
+
+
+class Packed:
+    """Keeps Dask from searching an argument or a result, item by item."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _guarded(errand: Packed) -> Packed:
+    try:
+        return Packed(errand.content())
+    except Exception as error:
+        raise classified(error) from None

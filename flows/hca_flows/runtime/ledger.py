@@ -1,0 +1,126 @@
+"""A run's account of its partitions. Each finished one leaves a note, so a rerun can pass it by."""
+
+import json
+import math
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hca_core.stage import Node
+from hca_flows.errors import BrokenOffError
+from hca_flows.plan.job import Finished, Job
+from hca_flows.plan.keys import Step
+from hca_flows.report.image_table import ColumnTypes, merged_types, table_part
+from hca_flows.results.state import RunState
+from hca_flows.results.totals import Totals, score_sums
+from hca_flows.runtime.listings import recalled
+from hca_flows.summary import Summary
+from hca_storage.datasets.dataset import Dataset
+from hca_storage.datasets.shards import Shard
+from hca_storage.files.hashing import digest
+from hca_storage.store.index import Indexes
+from hca_storage.store.notes import read_note, write_note
+
+REVIEWED = 5000  # of the shards' images, in the report
+KEPT_FIELDS = "images", "failed", "scored", "resized", "resized_files"
+
+
+class Entry(NamedTuple):
+    shard: Shard | None
+    listing: str
+    note: str
+    inputs: str
+    """Its table in the store."""
+    images: int
+    outcome: str
+    """Differs where the note's content does."""
+
+
+class Ledger:
+    def __init__(self, job: Job, summary: Summary, indexes: Indexes) -> None:
+        self.job, self.indexes, self.store = job, indexes, indexes.store
+        self.totals = Totals(summary)
+        self.entries: dict[int, Entry] = {}
+        """By the partition's number."""
+        self.column_types: ColumnTypes = {}
+
+    def note_name(self, content: str, shard: Shard | None, steps: dict[Node, Step]) -> str:
+        job = self.job
+        keys = [step.stage_key for step in steps.values()]
+        asked = [list(job.maps), [each.field for each in job.pictures], job.min_confidence]
+        whose = shard and [shard.name, shard.limit]
+        return digest(json.dumps([version("hca-saliency"), content, whose, keys, asked]))
+
+    def recall(self, name: str, retry_failed: bool) -> dict[str, Any] | None:
+        """The note of a partition that running again would not change."""
+        head = note[0] if (note := read_note(self.store, name)) else None
+        if not head or not head["is_final"] or (retry_failed and head["failed_rows"]):
+            return None
+        is_stored = all(self.indexes[key].has_packs(packs) for key, packs in head["packs"].items())
+        return head if is_stored else None
+
+    def write(
+        self, name: str, state: RunState, part: Summary, finished: Finished, **more: str
+    ) -> dict[str, Any]:
+        keyed, (types, table) = state.keyed, table_part(finished)
+        packs = {
+            step.stage_key: self.indexes[step.stage_key].find(keyed.input_hashes(step))[0]
+            for step in keyed.targets
+        }
+        head = {
+            "summary": {field: getattr(part, field) for field in KEPT_FIELDS},
+            "stages": list(part.stages),
+            "sums": {method: score_sums(each) for method, each in finished.evaluations.items()},
+            "failed_rows": sorted(state.failures),
+            "is_final": all(failure.is_lasting for failure in state.failures.values()),
+            "packs": {key: sorted(set(names) - {""}) for key, names in packs.items()},
+            "column_types": types,
+            **more,
+        }
+        write_note(self.store, name, head, table)
+        return head
+
+    def enter(
+        self,
+        number: int,
+        shard: Shard | None,
+        listing: str,
+        name: str,
+        head: dict[str, Any],
+        part: Summary | None = None,
+    ) -> None:
+        """Without ``part``, all was reused."""
+        if part is None:
+            part = Summary(**head["summary"])
+            done = part.images - len(part.failed)
+            part.stages = {stage: {"computed": 0, "reused": done} for stage in head["stages"]}
+        self.totals.add(part, head["sums"])
+        self.column_types = merged_types(self.column_types, head["column_types"])
+        outcome = digest(json.dumps([name, part.failed]))
+        self.entries[number] = Entry(shard, listing, name, head["inputs"], part.images, outcome)
+
+    def identity(self) -> str:
+        return digest(" ".join(self.entries[number].outcome for number in sorted(self.entries)))
+
+    def tables(self) -> Iterator[bytes]:
+        """Each partition's rows of the table of images."""
+        return (self._note(self.entries[number])[1] for number in sorted(self.entries))
+
+    def sample(self) -> Iterator[tuple[Shard, Dataset]]:
+        """Images that did not fail, evenly from across the shards."""
+        entries = [self.entries[number] for number in sorted(self.entries)]
+        stride, start = math.ceil(sum(each.images for each in entries) / REVIEWED) or 1, 0
+        for entry in entries:
+            if entry.shard:
+                listed = recalled(self.store, entry.shard, entry.listing)
+                count = len(range(listed.listing.head["samples"])[: entry.shard.limit])
+                rows, start = np.arange(start, count, stride), (start - count) % stride
+                if len(rows := np.setdiff1d(rows, self._note(entry)[0]["failed_rows"])):
+                    yield entry.shard, listed.dataset(rows.tolist())
+
+    def _note(self, entry: Entry) -> tuple[dict[str, Any], bytes]:
+        if not (note := read_note(self.store, entry.note)):
+            raise BrokenOffError("the store has lost this run's notes")
+        return note

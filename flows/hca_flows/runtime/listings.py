@@ -1,0 +1,84 @@
+"""Having workers list shards, and remembering that so an unchanged one is not opened again."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from hca_flows.errors import BrokenOffError, WorkerDiedError
+from hca_flows.options import Options
+from hca_flows.runtime.errands import Errands
+from hca_storage.datasets.dataset import Dataset
+from hca_storage.datasets.finding import Lister
+from hca_storage.datasets.shards import Listing, Shard, list_shard, listing_of
+from hca_storage.files.folders import UNASKED, Folder, version_of
+from hca_storage.files.hashing import digest
+from hca_storage.store.notes import read_note, write_note
+
+LISTING_VERSION = 1  # raise it when a shard would be listed differently
+
+
+class Listed(NamedTuple):
+    shard: Shard
+    listing: Listing
+    note: str
+    """Its name in the store."""
+
+    def dataset(self, rows: Sequence[int] | None = None) -> Dataset:
+        dataset = self.listing.dataset(self.shard, rows)
+        dataset.listings = [self.note]
+        return dataset
+
+
+def listings(errands: Errands, shards: Sequence[Shard]) -> Iterator[Listed]:
+    """In order. The first comes before the others are asked for, so that work starts at once."""
+    yield from map(partial(_listed, errands), shards[:1])
+    yield from errands.map(partial(_listed, errands), shards[1:])
+
+
+def _listed(errands: Errands, shard: Shard) -> Listed:
+    file, store = shard.file, errands.store
+    if file.version == UNASKED:
+        shard = shard._replace(file=(file := file._replace(version=version_of(file.address))))
+    name = digest(f"{LISTING_VERSION} {file.address} {shard.inside} {file.version}")
+    if file.version and (note := read_note(store, name)):
+        return Listed(shard, Listing(*note), name)
+    try:
+        listing = errands.call(list_shard, shard, file.address)
+    except WorkerDiedError:
+        listing = listing_of([], "its worker died on it three times", shard)
+    if listing.head["damage"] or not file.version:  # so that the next run looks again
+        name = digest(f"{listing.head}")
+    if not errands.options.dry_run:
+        write_note(store, name, *listing)
+    return Listed(shard, listing, name)
+
+
+def recalled(store: Folder, shard: Shard, name: str) -> Listed:
+    """A listing that this run has made or read."""
+    if not (note := read_note(store, name)):
+        raise BrokenOffError(f"the store has lost its listing of {shard.name}")
+    return Listed(shard, Listing(*note), name)
+
+
+def lister(options: Options) -> Lister:
+    """For a command that needs all its photos' names before it starts."""
+
+    def list_all(shards: Sequence[Shard]) -> list[Dataset]:
+        if not shards:
+            return []
+        with Errands(options) as errands:
+            return [listed.dataset() for listed in listings(errands, shards)]
+
+    return list_all
+
+
+def first_images(errands: Errands, shards: Sequence[Shard], count: int) -> list[Shard]:
+    """The shards that hold the first ``count`` samples, with the last one limited."""
+    chosen = []
+    for shard in shards:
+        if count <= 0:
+            break
+        samples = _listed(errands, shard).listing.head["samples"]
+        chosen.append(shard if samples <= count else shard._replace(limit=count))
+        count -= samples
+    return chosen

@@ -1,0 +1,60 @@
+"""Reading files, whether they are loose or in a container."""
+
+import errno
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from cachetools import LRUCache
+
+from hca_storage.datasets.containers.base import Container
+from hca_storage.datasets.containers.parquet import PARQUET, Parquet
+from hca_storage.datasets.containers.tar import COMPRESSED, PLAIN, Tar
+from hca_storage.datasets.containers.zip import ZIP, Zip
+from hca_storage.datasets.listing import container_kind
+from hca_storage.files.concurrency import each_at
+from hca_storage.files.folders import File, Place, is_remote, read_bytes
+
+READERS: dict[str, type[Container]] = {PLAIN: Tar, COMPRESSED: Tar, ZIP: Zip, PARQUET: Parquet}
+
+# The next batch usually goes on where the last one stopped, so each thread keeps its readers.
+_open = threading.local()
+
+
+def open_container(file: File) -> Container:
+    return READERS[container_kind(file.name)](file)
+
+
+def read_files(files: Sequence[File], limit: int | None = None) -> Iterator[bytes | OSError]:
+    """Each file's bytes up to ``limit``, or why there are none. A container is passed over once."""
+    inside: dict[tuple[str, str, str], set[Place]] = defaultdict(set)
+    for file in files:
+        if file.place and file.place.container and not file.fault:
+            inside[file.place.container, file.place.url, file.version].add(file.place)
+    members: dict[Place | None, bytes | OSError] = {}
+    for container, wanted in inside.items():
+        places = sorted(wanted)
+        try:
+            members.update(zip(places, _reader(*container).read(places), strict=True))
+        except OSError as error:
+            members.update(dict.fromkeys(places, error))
+
+    def read(file: File) -> bytes | OSError:
+        if file.fault:
+            return OSError(errno.EINVAL, file.fault)
+        if (content := members.get(file.place)) is not None:
+            return content[:limit] if isinstance(content, bytes) else content
+        try:
+            return read_bytes(file.address, limit)
+        except OSError as error:
+            return error
+
+    loose = (file.address for file in files if file.place not in members)
+    return each_at(max(loose, key=is_remote, default=""), read, files)
+
+
+def _reader(kind: str, url: str, version: str) -> Container:
+    readers = vars(_open).setdefault("readers", LRUCache(2))
+    if not version or (url, version) not in readers:
+        readers[url, version] = READERS[kind](File("", "", version, Place("", url)))
+    return readers[url, version]
