@@ -142,7 +142,11 @@ def test_img2datasets_folders():
     pq.write_table(pa.table(log | {"jpg": [photo(0), None, photo(1)]}), "00001.parquet")
     assert [each["file"] for each in run("*.parquet", "out", **RED).failed] == ["00001.parquet/01"]
     rows = rows_of("out/00001.parquet")
-    assert [(bool(r["saliency"]), bool(r["saliency_error"])) for r in rows] == [(1, 0), (0, 1), (1, 0)]
+    assert [(bool(r["saliency"]), bool(r["saliency_error"])) for r in rows] == [
+        (1, 0),
+        (0, 1),
+        (1, 0),
+    ]
     assert [row["status"] for row in table_in("out")] == log["status"]
     with pytest.raises(InputError, match=r"00000\.parquet has no pictures"):
         run("wds/00000.parquet", "other", **RED)
@@ -155,7 +159,9 @@ def test_a_rerun_opens_no_shard_and_a_change_costs_only_its_own_samples(shards):
     again = hca_json("run", shards, "--out", "out", "--method", "plugins:Red", **watching())
     assert (computed(again), again["written"], again["replaced"], again["scored"]) == ({}, 0, 0, 6)
     assert opened() == []
-    assert {k: v for k, v in snapshot("out").items() if ".hca" not in str(k)}.items() <= before.items()
+    assert {
+        k: v for k, v in snapshot("out").items() if ".hca" not in str(k)
+    }.items() <= before.items()
 
     write_tar("shards/train-1.tar", samples([3, 4, 9]))
     planned = run(shards, "out", dry_run=True, **RED)

@@ -54,7 +54,9 @@ def test_the_forms_of_a_sample(photo_name, mask_name, key):
 
 
 def test_repeated_keys_and_links_keep_their_own_files():
-    pairs = [(name, make(n)) for n in (1, 2) for name, make in [("a.jpg", photo), ("a.mask.png", mask)]]
+    pairs = [
+        (name, make(n)) for n in (1, 2) for name, make in [("a.jpg", photo), ("a.mask.png", mask)]
+    ]
     with tarfile.open(write_tar("a.tar", pairs), "a") as archive:
         for name, target in ("b.jpg", "a.jpg"), ("c.jpg", "/etc/hostname"):
             link = tarfile.TarInfo(name)
@@ -140,7 +142,10 @@ def test_patterns_and_folders_of_shards():
     with pytest.raises(InputError, match=r"train/1\.tar: no such file"):
         find_photos(["train/{0..1}.tar"])
     write_zip("a.zip", {"cats/a.jpg": photo(0), "dogs/b.jpg": photo(1)})
-    assert (find_photos(["zip://dogs::a.zip"]).names, len(find_photos(["zip://::a.zip"]))) == (["dogs/b"], 2)
+    assert (find_photos(["zip://dogs::a.zip"]).names, len(find_photos(["zip://::a.zip"]))) == (
+        ["dogs/b"],
+        2,
+    )
     Path("photo.jpg").write_bytes(photo(0))
     assert "Containers, such as a.zip, are read only if named" in find_photos(["."]).describe()
 
@@ -180,7 +185,12 @@ def test_a_dead_url_is_one_failed_image_and_a_changed_one_is_noticed():
         return (200, {"ETag": str(hash(content))}, content) if content else (404, {}, b"")
 
     with http_server(answer) as url:
-        dead = [f"{url}/gone.jpg", f"http://127.0.0.1:{free_port()}/b.jpg", "pipe://cat x", "no.jpg"]
+        dead = [
+            f"{url}/gone.jpg",
+            f"http://127.0.0.1:{free_port()}/b.jpg",
+            "pipe://cat x",
+            "no.jpg",
+        ]
         Path("list.txt").write_text("\n".join([f"{url}/a.jpg", f"{url}/busy.jpg", *dead]))
         summary = run("list.txt", "out", **SF)
         reasons = " ".join(each["reason"] for each in summary.failed)

@@ -1,6 +1,7 @@
 """The table of all images, as Parquet and as CSV. Each partition makes its own rows."""
 
 import io
+import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -59,14 +60,12 @@ def _render(finished: Finished) -> dict[str, bytes | Callable[[Path], None]]:
 
 def table_part(finished: Finished) -> tuple[ColumnTypes, bytes]:
     """A row for each image or, where several methods are scored, for each method and image."""
-    import pyarrow as pa
     from pyarrow.parquet import write_table
 
     blocks = [_columns(finished, method) for method in finished.evaluations or [""]]
     columns = {name: [v for block in blocks for v in block[name]] for name in blocks[0]}
     types = {name: OURS.get(name) or _type_of(values) for name, values in columns.items()}
-    arrays = {name: _array(values, types[name]) for name, values in columns.items()}
-    write_table(pa.table(arrays), file := io.BytesIO())
+    write_table(_as_arrow(columns, types), file := io.BytesIO())
     return types, file.getvalue()
 
 
@@ -127,14 +126,21 @@ def _widest(types: set[str]) -> str:
     )
 
 
-def _array(values: list[Any], kind: str) -> Any:
+def _as_arrow(columns: dict[str, list[Any]], types: ColumnTypes) -> Any:
+    """By way of JSON, since pyarrow imports pandas to convert a list, which costs half a second."""
     import pyarrow as pa
+    from pyarrow.json import ParseOptions, ReadOptions, read_json
 
-    if kind == "string":  # a file's name need not be valid Unicode
-        values = [None if v is None else str(v).encode(errors="replace") for v in values]
-    elif kind == "double":
-        values = [None if value is None else float(value) for value in values]
-    return pa.array(values, kind)
+    def as_text(value: Any) -> str | None:  # a file's name need not be valid Unicode
+        return None if value is None else str(value).encode(errors="replace").decode()
+
+    cells = [map(as_text, v) if types[name] == "string" else v for name, v in columns.items()]
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True))
+    lines = "\n".join(map(json.dumps, rows)).encode()
+    if not lines:
+        return pa.table({name: pa.nulls(0, kind) for name, kind in types.items()})
+    options = ReadOptions(False, block_size=16 << 20), ParseOptions(pa.schema(types))
+    return read_json(pa.BufferReader(lines), *options)
 
 
 def _conformed(part: bytes, types: ColumnTypes) -> Any:
@@ -144,7 +150,7 @@ def _conformed(part: bytes, types: ColumnTypes) -> Any:
     table = ParquetFile(pa.BufferReader(part)).read(use_threads=False)
     return pa.table(
         {
-            name: table[name].cast(kind, safe=False)
+            name: (table[name] if table[name].type == kind else table[name].cast(kind, safe=False))
             if name in table.column_names
             else pa.nulls(len(table), kind)
             for name, kind in types.items()

@@ -39,6 +39,7 @@ async def serve(workers: int, accelerators: list[str], preload: list[str]) -> No
         "hca_flows.runtime.services.worker_template",
         "distributed",
         "hca_flows.runtime.flow",
+        "hca_flows.runtime.tasks",
         *preload,
     ]
     get_mp_context().set_forkserver_preload(modules)
