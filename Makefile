@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest
 # The tests start hundreds of processes, and each would compile our modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lock bench
+.PHONY: demo test test-slow lint lock bench
 
 demo: .venv/installed
 	$(BIN)/hca demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow" --numprocesses 2 --dist worksteal
+
+# Clusters, queues, schedules and the manual. They wait a lot, and a file's tests share servers.
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -23,6 +23,32 @@ def scratch() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def distant_s3(*folders: str) -> Iterator[str]:
+    """The URL of a bucket with copies of these folders, on a server that is slow to answer."""
+    import s3fs
+
+    from support import free_port, is_listening, wait_until
+
+    port = free_port()
+    with subprocess.Popen([sys.executable, HERE / "distant_s3.py", str(port)]) as server:
+        try:
+            wait_until(lambda: is_listening(port))
+            os.environ.update(
+                AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}",
+                AWS_ACCESS_KEY_ID="benchmark",
+                AWS_SECRET_ACCESS_KEY="benchmark-secret",
+                AWS_EC2_METADATA_DISABLED="true",
+            )
+            files = s3fs.S3FileSystem()
+            files.mkdir("bucket")
+            for folder in folders:
+                files.put(folder, f"bucket/{folder}", recursive=True)
+            yield "s3://bucket"
+        finally:
+            server.kill()
+
+
 def timed(*command: object, **environment: str) -> tuple[float, str]:
     """A whole process's seconds by the clock, and its standard output."""
     start = time.perf_counter()

@@ -24,7 +24,7 @@ graph = configure(method, dict(each.split("=", 1) for each in assignments)).grap
 
 def count_maps(contents: list[bytes]) -> int:
     photos = [{IMAGE: decode_photo(content)} for content in contents]
-    return len(dict(stepwise(graph, photos, "auto"))[graph])
+    return len(dict(stepwise([graph], photos, "auto"))[graph])
 
 
 def warm_up(contents: list[bytes], everyone) -> None:

@@ -1,6 +1,6 @@
 """How planning, memory and the report grow with the dataset and the photo.
 
-python benchmarks/scale.py [nothing_to_do planning streaming large_photos]
+python benchmarks/scale.py [nothing_to_do planning large_photos]
 """
 
 import io
@@ -16,10 +16,11 @@ from PIL import Image
 from common import HCA, HERE, best_of, choose, hca, peak_megabytes, row, scratch, timed
 from hca_core.methods import configure
 from hca_core.metrics.scores import scores
+from hca_core.postprocess.objects import measures
 from hca_flows import run
 from hca_flows.options import Options
 from hca_flows.plan.job import Job
-from hca_flows.runtime.executors.cluster import Cluster
+from hca_flows.runtime.errands import Errands
 from hca_flows.runtime.run import Run
 from hca_storage.datasets.finding import find_photos
 from hca_storage.store.packs import PackWriter
@@ -44,7 +45,7 @@ def small_files(count: int, masks: bool = True, first: int = 0) -> None:
         Path(f"data/images/{number:07}.jpg").write_bytes(photo + str(number).encode())
         if masks:
             Path(f"data/masks/{number:07}.png").write_bytes(mask)
-    time.sleep(2.1)  # younger files are hashed on every run
+    time.sleep(0.2)  # younger files are hashed on every run
 
 
 def fill_store() -> None:
@@ -53,19 +54,24 @@ def fill_store() -> None:
     job = Job("run", find_photos(["data"]), {"hca-dino": method.graph()})
     job.rating = method.confidence()
     options = Options(batch_size=64)
-    started = Run(job, options, Cluster(options))
+    job.measures = measures(saliency=job.maps["hca-dino"])
+    with Errands(options) as errands:
+        started = Run(job, errands).loose
     mask = scene(0, (24, 32))[1]
     results = {
         "confidence": np.array(0.5),
+        "measures": measures.function(mask * np.uint8(255)),
         "finish": mask * np.uint8(255),
         "scores": scores.function(mask * np.uint8(255), mask),
     }
-    wanted = None if job.scores else ("sca", "confidence", "finish")  # all that plans read
+    wanted = (
+        None if job.scores else ("sca", "confidence", "finish", "measures")
+    )  # all that plans read
     for step, todo in started.first_plan.todo.items():
         if wanted is None or step.name in wanted:
             input_hashes = started.state.keyed.input_hashes(step)[todo].astype(str).tolist()
             for start in range(0, len(input_hashes), options.batch_size):
-                writer = PackWriter(started.store, step.stage_key)
+                writer = PackWriter(errands.store, step.stage_key)
                 for input_hash in input_hashes[start : start + options.batch_size]:
                     writer.add(input_hash, results.get(step.name, np.zeros((2, 2), np.uint8)))
                 writer.commit()
@@ -115,28 +121,6 @@ def planning() -> None:
             print(f"Planning {count} images: {cost}", flush=True)
 
 
-def streaming() -> None:
-    """100,000 images through Prefect and Dask: memory in each quarter of the run."""
-    with scratch():
-        small_files(100_000, masks=False)
-        light = (
-            "--set",
-            "grid.pixels=6000",
-            "--set",
-            "superpixels.scales=16",
-            "--set",
-            "superpixels.iterations=1",
-        )
-        seconds, memory = peak_megabytes(
-            *HCA, "run", "data", "--out", "out", "--method", "sf", *light
-        )
-        assert len(list(Path("out").rglob("*.png"))) == 100_000
-        print(f"100,000 images in {seconds:.0f} s")
-        for kind in "client", "scheduler", "server", "worker":
-            quarters = np.array_split(memory[kind][-int(seconds - 40) :], 4)
-            print(f"  {kind}: {' '.join(f'{part.max():.0f}' for part in quarters)} MB", flush=True)
-
-
 def large_photos() -> None:
     import skimage.data
 
@@ -168,5 +152,5 @@ def large_photos() -> None:
 
 
 if __name__ == "__main__":
-    for benchmark in choose([nothing_to_do, planning, streaming, large_photos], sys.argv[1:]):
+    for benchmark in choose([nothing_to_do, planning, large_photos], sys.argv[1:]):
         benchmark()

@@ -3,20 +3,16 @@
 python benchmarks/wide.py DATA [CASE ...]
 """
 
-import os
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 
 import cv2
 import numpy as np
-import s3fs
 
-from common import HERE, hca, scratch, timed
-from support import free_port, is_listening, wait_until
+from common import distant_s3, hca, scratch, timed
 
 # How many photos, their longer side, and whether photos, store and output are on S3.
 CASES = {
@@ -68,31 +64,6 @@ def make_files(ecssd: Path, count: int, side: int) -> None:
     time.sleep(2.1)  # younger files are hashed on every run
 
 
-@contextmanager
-def root(is_remote: bool) -> Iterator[str]:
-    """The working folder, or a copy of it on a distant S3 server."""
-    if not is_remote:
-        yield "."
-        return
-    port = free_port()
-    with subprocess.Popen([sys.executable, HERE / "distant_s3.py", str(port)]) as server:
-        try:
-            wait_until(lambda: is_listening(port))
-            os.environ.update(
-                AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}",
-                AWS_ACCESS_KEY_ID="benchmark",
-                AWS_SECRET_ACCESS_KEY="benchmark-secret",
-                AWS_EC2_METADATA_DISABLED="true",
-            )
-            files = s3fs.S3FileSystem()
-            files.mkdir("bucket")
-            for folder in "data", "A", "B":
-                files.put(folder, f"bucket/{folder}", recursive=True)
-            yield "s3://bucket"
-        finally:
-            server.kill()
-
-
 def survey(place: str) -> Iterator[tuple[str, float, dict[str, float]]]:
     """Each command's time, and the workers' by stage. One store serves them all, in this order."""
     store = {"HCA_STORE": f"{place}/store"}
@@ -110,7 +81,7 @@ if __name__ == "__main__":
         count, side, is_remote = CASES[case]
         with scratch():
             make_files(ecssd, count, side)
-            with root(is_remote) as place:
+            with distant_s3("data", "A", "B") if is_remote else nullcontext(".") as place:
                 for title, seconds, stages in survey(place):
                     table.setdefault(title, []).append(f"{seconds:.1f}")
                     slowest = sorted(stages.items(), key=lambda pair: -pair[1])[:7]

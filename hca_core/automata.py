@@ -46,7 +46,7 @@ class Automata(Method):
         working = self.working()
         return self.evolve(working, self.inputs(working))
 
-    def refine(self, imported: Source) -> Node:
+    def refine(self, imported: Source | Node) -> Node:
         """The same automata, started from another method's map."""
         working = self.working()
         prior = cropped_map(imported=imported, working=working)
@@ -84,7 +84,7 @@ class GuidedAutomata(Automata):
     guide: GuideSettings = GuideSettings()
     spare: KeepInputSettings = KeepInputSettings()
 
-    def refine(self, imported: Source) -> Node:
+    def refine(self, imported: Source | Node) -> Node:
         working = self.working()
         inputs, cropped = self.inputs(working), cropped_map(imported=imported, working=working)
         prior = guided_prior(self.guide, imported=cropped, label="guided", **inputs)

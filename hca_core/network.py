@@ -42,7 +42,8 @@ def load_network(
     path = locate_weights(settings.weights)
     if settings.precision == "auto":
         settings = settings.on_hardware(fit_precisions(device)[0])
-    return _load(build, name, path, file_version(path.stat()), settings.precision, device, check)
+    version, place = file_version(path.stat()), resolve_device(device)
+    return _load(build, name, path, version, settings.precision, place, check)
 
 
 @lru_cache(maxsize=2)
@@ -69,7 +70,7 @@ def _load(
     if check:
         check(network.float().eval())
     dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
-    network.to(resolve_device(device), dtype).eval()
+    network.to(device, dtype).eval()
     if precision == "int8":
         use_int8(network)
     return network

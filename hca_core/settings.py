@@ -1,6 +1,7 @@
 """Typed settings, and overrides such as ``sca.steps=10`` that are checked before any work."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -38,6 +39,7 @@ class Settings(BaseModel):
                 if not isinstance(table, dict):
                     raise SettingsError(f"unknown setting {key!r}; {section} is not a table")
             is_lone_item = isinstance(known.get(key), tuple) and not isinstance(value, list | tuple)
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
             table[name] = [value] if is_lone_item else value
         try:
             return self.model_validate(values)

@@ -169,17 +169,23 @@ def walk(*targets: Node) -> Iterator[Node]:
 
 
 def stepwise(
-    target: Node, images: list[dict[Source, np.ndarray]], device: str
+    targets: list[Node], images: list[dict[Source, np.ndarray]], device: str
 ) -> Iterator[tuple[Node, list[Result]]]:
-    """Compute a graph in memory, and yield each node with its result for each image."""
-    known: list[dict[Any, Any]] = [{RGBA: OPAQUE} | sources for sources in images]
-    for node in walk(target):
-        results = node.compute([[values[p] for p in node.parents] for values in known], device)
-        for values, result in zip(known, results, strict=True):
-            values[node] = result
-        yield node, results
+    """Compute graphs in memory, and yield each node with its result for each image."""
+    filled = [{RGBA: OPAQUE} | sources for sources in images]
+    known: dict[Any, list[Any]] = {s: [each[s] for each in filled] for s in filled[0]}
+    alike: dict[
+        tuple[Any, ...], list[Result]
+    ] = {}  # two graphs may each have their own copy of a node
+    for node in walk(*targets):
+        given = [known[parent] for parent in node.parents]
+        identity = node.stage, repr(node.settings), *node.inputs, *map(id, given)
+        if identity not in alike:
+            alike[identity] = node.compute(list(map(list, zip(*given, strict=True))), device)
+        known[node] = alike[identity]
+        yield node, known[node]
 
 
 def evaluate(target: Node, sources: dict[Source, np.ndarray], device: str = "auto") -> Any:
     """The graph's result for one image."""
-    return dict(stepwise(target, [sources], device))[target][0]
+    return dict(stepwise([target], [sources], device))[target][0]

@@ -94,6 +94,7 @@ def graphs():
         "crop": exports.crop(exports.CropSettings(), **both),
         "boxes": exports.draw_boxes(image=IMAGE, boxes=objects.boxes(saliency=saliency)),
         "instances": objects.instances(saliency=saliency),
+        "model": configure("tiny_networks:untrained", {"model.size": 32}).graph(),
         "measures": objects.measures(saliency=saliency),
         "view": cropped_view(working=working),
         "target": target(teacher=saliency, cropped_like=working),

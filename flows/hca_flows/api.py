@@ -8,18 +8,21 @@ Images that fail are listed in the summary; wrong usage raises before any work.
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hca_core.automata import Automata
-from hca_core.methods import DEFAULT_METHOD, configure
+from hca_core.methods import DEFAULT_METHOD, MethodName, configure, label_of
 from hca_core.postprocess.confidence import agreement_of
 from hca_core.postprocess.fusion import MCA, Fusion
 from hca_core.postprocess.objects import measures
-from hca_core.settings import SettingsError, flatten
-from hca_core.stage import Node
+from hca_core.settings import SettingsError, flatten, suggest
+from hca_core.stage import Node, walk
 from hca_flows.options import split_keywords
-from hca_flows.plan.inputs import Folders, Locations, attach_maps, listed, named
+from hca_flows.plan.given_maps import given_maps, is_model, split_model_settings
+from hca_flows.plan.inputs import Folders, Locations, listed
 from hca_flows.plan.job import Job, Picture
+from hca_flows.report.checkpoints import checkpoint_plot
 from hca_flows.report.documents import ranked, ranking, report
 from hca_flows.results.exports import add_exports
 from hca_flows.runtime.listings import lister
@@ -46,13 +49,14 @@ def run(
     out: Location | None = None,
     *,
     masks: Location | None = None,
-    method: str = DEFAULT_METHOD,
+    method: MethodName = DEFAULT_METHOD,
     settings: Overrides = None,
     quality: str = "balanced",
     export: Sequence[str] = (),
     aspect: str | float = 1,
     min_confidence: float = 0,
     loose: bool = False,
+    stages: Sequence[str] = (),
     **options: Any,
 ) -> Summary:
     """Make a map for each photo, and score it if there is a mask.
@@ -63,6 +67,8 @@ def run(
         Files, folders, datasets' roots, containers, lists or patterns; local or at URLs.
     out
         Where maps and the report go. Without it, results are only in the store.
+    method
+        A method's name, a model's file, ``my_module:build`` or an ``nn.Module``.
     settings
         Overrides, such as ``{"sca.steps": 10}``.
     export, aspect
@@ -72,27 +78,31 @@ def run(
         Photos whose map is less sure than this get the map, and no exports.
     loose
         A file for each photo, where a tar or Parquet file would otherwise give another.
+    stages
+        Only these of the method's stages, such as ``["features"]``, and only into the store.
     """
     how, stated = split_keywords(options)
     chosen = configure(method, settings, quality)
     if not 0 <= min_confidence <= 1:
         raise SettingsError(f"min_confidence = {min_confidence}: it must be from 0 to 1")
     if min_confidence and not chosen.confidence():
-        raise SettingsError(f"min_confidence: {method} does not rate its maps")
+        raise SettingsError(f"min_confidence: {label_of(method)} does not rate its maps")
     found = find_inputs(listed(inputs), masks, lister(how), loose)
-    job = Job("run", found.loose, {method: chosen.graph()}, out, stated)
+    job = Job("run", found.loose, {label_of(method): chosen.graph()}, out, stated)
     job.shards, job.mask_files = found.shards, found.masks
+    if stages:
+        return execute(_only_stages(job, listed(stages)), how)
     job.rating, job.min_confidence = chosen.confidence(), min_confidence
     return execute(_with_files(job, export, aspect), how)
 
 
 def refine(
     inputs: Locations,
-    maps: Location,
+    maps: Location | MethodName | None = None,
     out: Location | None = None,
     *,
     masks: Location | None = None,
-    method: str = DEFAULT_METHOD,
+    method: MethodName = DEFAULT_METHOD,
     settings: Overrides = None,
     quality: str = "balanced",
     common: bool = False,
@@ -100,11 +110,22 @@ def refine(
     aspect: str | float = 1,
     **options: Any,
 ) -> Summary:
-    """Improve another method's maps. With masks, they are scored before and after."""
+    """Improve another method's maps. With masks, they are scored before and after.
+
+    ``maps`` is a folder of them, or a model that makes them.
+    """
     how, stated = split_keywords(options)
-    automata = _automata(method, settings, quality)
+    if maps is None and is_model(method):
+        maps, method = method, DEFAULT_METHOD
+    of_model, others = split_model_settings(settings)
+    automata, found = (
+        _automata(method, others, quality),
+        given_maps(() if maps is None else maps, of_model, "refine"),
+    )
+    if len(found.folders) + len(found.models) != 1:
+        raise InputError("refine needs --maps: one folder of them, or one model")
     dataset = find_photos(listed(inputs), masks, lister(how))
-    given = attach_maps(dataset, named(maps, taken="refine"), out, lister(how))
+    given = found.attach(dataset, out, lister(how))
     refined = automata.refine(*given.values())
     job = Job(
         "refine",
@@ -136,10 +157,12 @@ def fuse(
     The ``cca`` settings are the fusion's; any others are the refining ``method``'s.
     """
     how, stated = split_keywords(options)
-    folders = named(maps, taken="fuse")
-    if len(folders) < 2:
-        raise InputError("fuse needs at least two folders of maps")
-    overrides = dict(flatten(settings or {}))
+    of_model, overrides = split_model_settings(settings)
+    found = given_maps(maps, of_model, taken="fuse")
+    if len(found.folders) + len(found.models) < 2:
+        raise InputError("fuse needs at least two folders of maps, or models")
+    if found.models and not images:
+        raise InputError(f"{next(iter(found.models))} needs the photos; give them with --images")
     own = {key: value for key, value in overrides.items() if key.startswith("cca.") or not images}
     fusion = Fusion().updated({"cca": MCA} if mca else {}).updated(own)
     if images:
@@ -147,11 +170,11 @@ def fuse(
         dataset = find_photos(listed(images), masks, lister(how))
     else:
         dataset = maps_as_dataset(
-            {f"map:{name}": find_maps(url, lister(how)) for name, url in folders.items()}
+            {f"map:{name}": find_maps(url, lister(how)) for name, url in found.folders.items()}
         )
         if masks:
             dataset.attach("mask", masks_in(masks, dataset.unlisted, lister(how))[0])
-    given = attach_maps(dataset, folders, out, lister(how))
+    given = found.attach(dataset, out, lister(how))
     fused = fusion.graph([automata.refine(each) if images else each for each in given.values()])
     job = Job(
         "fuse", dataset.complete() if common else dataset, {"fuse": fused, **given}, out, stated
@@ -165,20 +188,34 @@ def evaluate(
     out: Location | None = None,
     *,
     images: Locations | None = None,
+    method: MethodName | Sequence[MethodName] = (),
+    settings: Overrides = None,
     common: bool = False,
     **options: Any,
 ) -> Summary:
-    """Score folders of maps, all on the same images. ``images`` only adds photos to the report."""
+    """Score folders of maps, models and methods, all on the same images.
+
+    A folder of checkpoints counts as one model each, and their scores are plotted. Models and
+    methods need the photos: beside the masks, or as ``images``.
+    """
     how, stated = split_keywords(options)
+    found = given_maps(maps, dict(flatten(settings or {})), methods=method)
+    if not found.folders and not found.models:
+        raise InputError("nothing to score; give --maps or --method")
     dataset = find_masks(masks, lister(how))
-    given = attach_maps(dataset, named(maps), out, lister(how))
     if images:
         dataset.attach(
             "image",
             list(filter(None, find_photos(listed(images), None, lister(how)).files["image"])),
         )
+    if found.models and dataset.count("image"):
+        for item in (n for n, photo in enumerate(dataset.files["image"]) if not photo):
+            dataset.missing[item] = "no photo has its name"
+    given = found.attach(dataset, out, lister(how))
     job = Job("eval", dataset.complete() if common else dataset, dict(given), out, stated)
     job.documents += report(job)
+    if found.checkpoints and out is not None:
+        job.documents.append(checkpoint_plot(found.checkpoints))
     return execute(job, how)
 
 
@@ -188,7 +225,7 @@ def sweep(
     out: Location | None = None,
     *,
     masks: Location | None = None,
-    method: str = DEFAULT_METHOD,
+    method: MethodName = DEFAULT_METHOD,
     settings: Overrides = None,
     quality: str = "balanced",
     rank_by: str = "max_f",
@@ -224,19 +261,31 @@ def sweep(
     return summary
 
 
-def _automata(method: str, settings: Overrides, quality: str) -> Automata:
+def _only_stages(job: Job, names: list[Any]) -> Job:
+    if job.out is not None:
+        raise SettingsError("stages go only into the store, so they take no out")
+    (graph,) = job.maps.values()
+    nodes = [node for node in walk(graph) if node.stage.stored]  # type: ignore[arg-type]
+    for name in set(names) - (known := {node.stage.name for node in nodes}):
+        raise SettingsError(f"unknown stage {name!r}; {suggest(name, list(known))}")
+    return replace(job, maps={}, also=[node for node in nodes if node.stage.name in names])
+
+
+def _automata(method: MethodName, settings: Overrides, quality: str) -> Automata:
     chosen = configure(method, settings, quality)
     if not isinstance(chosen, Automata):
-        raise SettingsError(f"{method} cannot refine maps; try {DEFAULT_METHOD}, hca or bsca")
+        raise SettingsError(
+            f"{label_of(method)} cannot refine maps; try {DEFAULT_METHOD}, hca or bsca"
+        )
     return chosen
 
 
 def _with_files(job: Job, export: Sequence[str], aspect: str | float) -> Job:
     """The job's first map as PNGs, with the exports and the report."""
     saliency = next(node for node in job.maps.values() if isinstance(node, Node))
+    job.measures = measures(saliency=saliency)
     if job.out is not None:
         job.pictures.append(Picture("{}.png", "saliency.png", saliency, "map"))
-        job.measures = measures(saliency=saliency)
         job.documents += report(job)
         add_exports(job, saliency, export, aspect)
     return job

@@ -1,11 +1,15 @@
 """Config files. A relative path in one means the same wherever it is run from."""
 
+import os
 import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, ValidationError
 
+from hca_core.basics.importing import module_of
+from hca_core.models.checkpoints import WHOLE_MODELS, checkpoints_in
 from hca_core.settings import Settings, SettingsError, describe_invalid, flatten, suggest
 from hca_flows.options import Options
 from hca_storage.files.folders import Location, is_remote, read_bytes, to_url
@@ -60,6 +64,8 @@ def _with_paths(table: dict[str, Any], config: Location, keys: tuple[str, ...]) 
     for key, value in table.items():
         if key in keys or (key.rpartition(".")[2] == "weights" and not isinstance(value, dict)):
             value = _beside(config, value)
+        elif key == "method" and isinstance(value, str):
+            value = _method_beside(config, value)
         elif key == "datasets" and isinstance(value, dict):
             value = {
                 name: _with_paths(entry, config, PATH_KEYS) if isinstance(entry, dict) else entry
@@ -69,6 +75,19 @@ def _with_paths(table: dict[str, Any], config: Location, keys: tuple[str, ...]) 
             value = _with_paths(value, config, ())
         resolved[key] = value
     return resolved
+
+
+def _method_beside(config: Location, method: str) -> str:
+    """A model's file, or a module that lies beside the config."""
+    beside = _beside(config, method)
+    if is_remote(beside):
+        return method
+    if module := module_of(method).partition(".")[0]:
+        folder = Path(beside).parent
+        is_there = (folder / f"{module}.py").is_file() or (folder / module).is_dir()
+        return beside if is_there and Path(beside).parent != Path.cwd() else method
+    is_path = "/" in method or Path(method).suffix or checkpoints_in(beside, WHOLE_MODELS)
+    return os.path.relpath(beside) if is_path else method
 
 
 def _beside(config: Location, paths: Any) -> Any:

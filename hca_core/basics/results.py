@@ -12,6 +12,18 @@ def dequantise(features: Arrays, name: str) -> np.ndarray:
     return features[name] * step + low
 
 
+def expanded(result: Result) -> Result:
+    """With all 8-bit layers turned back into numbers."""
+    if not isinstance(result, dict):
+        return result
+    ranges = {f"{name}_range" for name in result}
+    return {
+        name: dequantise(result, name) if f"{name}_range" in result else array
+        for name, array in result.items()
+        if name not in ranges
+    }
+
+
 def read_only(result: Result, copy: bool = False) -> Result:
     """The same values, which cannot be changed through what is returned."""
     if isinstance(result, dict):

@@ -1,6 +1,7 @@
 """The objects in a map: boxes as in the Deep Salience paper, and run-length masks."""
 
 import math
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -38,6 +39,31 @@ def _regions(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return labels, order, statistics[order]
 
 
+@dataclass(frozen=True)
+class SalientObject:
+    """A region of the binary mask, as in the COCO export."""
+
+    box: tuple[int, int, int, int]
+    """x, y, width and height."""
+    area: int
+    """In pixels."""
+    score: float
+    """Its mean saliency."""
+    mask: np.ndarray = field(repr=False)
+    """Of the box's size."""
+
+
+def salient_objects(saliency: np.ndarray) -> list[SalientObject]:
+    labels, kept, statistics = _regions(saliency >= 128)
+    found = []
+    for label, (left, top, width, height, area) in zip(kept, statistics.tolist(), strict=True):
+        window = np.s_[top : top + height, left : left + width]
+        inside = labels[window] == label
+        score = float(saliency[window][inside].mean() / 255)
+        found.append(SalientObject((left, top, width, height), area, score, inside))
+    return found
+
+
 @stage("boxes", cost_ms=2)
 def boxes(saliency: np.ndarray) -> Arrays:
     return {
@@ -57,14 +83,13 @@ def measures(saliency: np.ndarray) -> np.ndarray:
 @stage("instances", cost_ms=3)
 def instances(saliency: np.ndarray) -> Arrays:
     """Each region of the binary mask: its box and area, mean saliency, and COCO's run lengths."""
-    labels, kept, statistics = _regions(saliency >= 128)
-    rows = saliency.shape[0]
+    found, rows = salient_objects(saliency), saliency.shape[0]
+    statistics = np.array([[*each.box, each.area] for each in found], np.int32).reshape(-1, 5)
     result = {"shape": np.array(saliency.shape), "statistics": statistics}
-    means = []
-    for number, (label, (left, _, width, _, _)) in enumerate(zip(kept, statistics, strict=True)):
-        inside = labels[:, left : left + width] == label
-        means.append(saliency[:, left : left + width][inside].mean() / 255)
+    for number, each in enumerate(found):
+        left, top, _, height = each.box
+        inside = np.pad(each.mask, ((top, rows - top - height), (0, 0)))
         changes = np.flatnonzero(np.diff(inside.T.ravel(), prepend=False, append=False))
-        runs = np.diff(changes + int(left) * rows, prepend=0, append=saliency.size)
+        runs = np.diff(changes + left * rows, prepend=0, append=saliency.size)
         result[f"runs{number}"] = np.trim_zeros(runs, "b")
-    return {**result, "scores": np.array(means)}
+    return {**result, "scores": np.array([each.score for each in found])}

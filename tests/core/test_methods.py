@@ -40,7 +40,7 @@ def test_degenerate_photos_give_valid_maps(method):
     for photo in noise[None], noise[:, None], noise[:4].reshape(2, 2, 3), filling:
         graph = configure(method).graph()
         with np.errstate(invalid="raise"):  # as when NaN is rounded to 8 bits
-            results = {node: each for node, (each,) in stepwise(graph, [{IMAGE: photo}], "cpu")}
+            results = {node: each for node, (each,) in stepwise([graph], [{IMAGE: photo}], "cpu")}
         assert (results[graph].shape, results[graph].dtype) == (photo.shape[:2], np.uint8)
         for result in results.values():
             arrays = result.values() if isinstance(result, dict) else [result]

@@ -87,7 +87,7 @@ def test_a_stack_changes_no_photos_map(monkeypatch, method, small, precision):
     photos = [{IMAGE: scene(n, (96, 72) if n == 1 else (72, 96))[0]} for n in range(5)]
 
     def maps(given):
-        return dict(stepwise(graph, given, "auto"))[graph]
+        return dict(stepwise([graph], given, "auto"))[graph]
 
     unstacked = maps(photos)
     monkeypatch.setitem(stacks.STACK_SIZES, "cpu", 3)

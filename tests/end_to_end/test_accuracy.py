@@ -8,6 +8,8 @@ import pytest
 from hca_flows import run
 from support import require
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("method", "max_f", "mae"),

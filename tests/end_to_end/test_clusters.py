@@ -33,6 +33,8 @@ from support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 SECRET = "a-secret-of-the-cluster"
 QUIET = "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 

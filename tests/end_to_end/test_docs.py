@@ -15,6 +15,8 @@ from hca_flows.evaluation.nightly.config import NightlyConfig
 from hca_flows.options import Options
 from support import computed, hca, hca_json, make_dataset
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "flows/examples"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -26,6 +26,8 @@ from support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 METHOD = "plugins:Contrast"
 SERVICES = "hca_flows.runtime.services"
 IMAGES, BATCH = 24, 4

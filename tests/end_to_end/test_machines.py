@@ -29,6 +29,8 @@ from support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 ON_DASK = "run", "data", "--out", "out", "--method", "plugins:Contrast", "--batch-size", 2
 
 
@@ -78,7 +80,7 @@ def test_two_users_share_a_groups_store_and_output(mode):
     arguments = "run", "data", "--out", "out", "--method", "plugins:Red"
     first = hca_json(*arguments, prefix=ann)
     make_dataset("data", 1, first=2)
-    assert computed(hca_json(*arguments, prefix=bob)) == {"red": 1, "scores": 1}
+    assert computed(hca_json(*arguments, prefix=bob)) == {"red": 1, "measures": 1, "scores": 1}
     assert (
         hca_json("store", "gc", "--older-than", "0s", prefix=bob)["forgotten_runs"][1]
         == first["run"]

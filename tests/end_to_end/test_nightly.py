@@ -16,6 +16,8 @@ from hca_storage.store.history import History
 from nights import CONFIG, ONCE, verdicts, write_config
 from support import computed, hca, hca_json, make_dataset, program, save, scene
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_regression_fails_until_it_is_accepted(dataset, webhook, browser):
     write_config()

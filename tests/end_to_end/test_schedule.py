@@ -10,6 +10,8 @@ from nights import CONFIG, served, verdicts, write_config
 from servers import ask
 from support import have_ended, running, save, scene, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def end(process, victim, how):
     family = process.children(recursive=True)

@@ -1,5 +1,6 @@
 """How work is grouped: into calls, between GPUs and CPUs, and by the photos' size."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,11 @@ def test_a_batched_stage_takes_photos_together_until_one_fails_it(dataset):
 
     save(dataset / "images/wide.jpg", scene(9, (72, 93))[0])
     failed = hca_json(*arguments, "--store", "other", "--out", "alone", status=1)["failed"]
-    assert failed[1] == {"file": "wide.jpg", "reason": "count failed: ValueError: too wide"}
+    assert failed[1]["file"] == "wide.jpg"
+    place = re.fullmatch(
+        r"count failed: ValueError: too wide \((.*), line (\d+)\)", failed[1]["reason"]
+    )
+    assert "too wide" in Path(place[1]).read_text().splitlines()[int(place[2]) - 1]
     assert [load(path).max() for path in Path("alone").glob("*.png")] == [1] * 4
 
 

@@ -20,6 +20,7 @@ SMALL = {
 }
 
 
+@pytest.mark.slow
 def test_a_fitted_prior_is_cached_seeded_and_finds_new_objects(dataset):
     first = fit(dataset, "a.safetensors", settings=SMALL)
     assert (computed(first)["fit"], first.metrics) == (4, {})

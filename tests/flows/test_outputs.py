@@ -85,7 +85,7 @@ def test_exports_of_other_settings_go_only_when_asked(dataset, export):
     done = run(dataset, "out", method="sf", settings=OTHER, clean=True)
     gone = sorted(str(path.relative_to("out")) for path in visible(before) if not path.exists())
     assert promised.deleted == done.deleted == gone != []
-    assert promised.replaced == done.replaced == 12  # four maps and the report's eight files
+    assert promised.replaced == done.replaced == 13  # four maps and the report's nine files
 
 
 def test_a_run_on_one_photo_leaves_the_others_and_names_what_fell_behind():

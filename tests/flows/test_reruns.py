@@ -18,9 +18,9 @@ from hca_storage.store.format import attach_store
 from hca_storage.store.upkeep import status
 from support import computed, hca_json, make_dataset, maps_in, save, scene, snapshot
 
-FROM_CCA = {"cca": 4, "finish": 4, "scores": 4}
+FROM_CCA = {"cca": 4, "finish": 4, "measures": 4, "scores": 4}
 FROM_SCA = {"sca": 4, "confidence": 4, **FROM_CCA}
-ALL = ("features", "prior", "superpixels", "sca", "cca", "confidence", "finish", "scores")
+ALL = ("features", "prior", "superpixels", *FROM_SCA)
 
 
 def reasons(summary, stage):
@@ -56,7 +56,7 @@ def test_files(dataset, store):
     def sf(root=dataset, out="out", **options):
         return run(root, out, method="sf", store=store, **options)
 
-    one_image = dict.fromkeys(["superpixels", "sf", "finish", "scores"], 1)
+    one_image = dict.fromkeys(["superpixels", "sf", "finish", "measures", "scores"], 1)
     sf()
     make_dataset(dataset, 1, first=4)
     assert reasons(sf(dry_run=True), "sf") == {"new image": 1}
@@ -121,7 +121,9 @@ def test_code(dataset):
     assert computed(bsca("--dry-run")) == {}
     edit("image/cells.py", "max(1, round(margin", "max(2, round(margin")
     plan = bsca("--dry-run")
-    assert computed(plan) == dict.fromkeys(["prior", "sca", "confidence", "finish", "scores"], 4)
+    assert computed(plan) == dict.fromkeys(
+        ["prior", "sca", "confidence", "finish", "measures", "scores"], 4
+    )
     assert plan["stages"]["sca"]["reasons"] == {"code of hca_core.image.cells": 4}
     edit("image/cells.py", "max(2, round(margin", "max(1, round(margin")
     edit("postprocess/guided_filter.py", "only_visible(result,", "only_visible(255 - result,")

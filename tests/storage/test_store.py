@@ -49,7 +49,7 @@ def write(store, input_hash, result):
     writer = PackWriter(attach_store(store, create=True), "stage-1")
     writer.add(input_hash, result)
     writer.commit()
-    return writer.committed[input_hash]
+    return writer.committed[0].pack
 
 
 def read(store, *input_hashes):
@@ -102,7 +102,7 @@ def test_a_run_recomputes_what_is_damaged(dataset, store, kind, pattern):
 
 def test_damaged_scores_alone_are_recomputed_and_verify_finds_the_rest(dataset, store):
     run(dataset, "out", method="sf", store=store)
-    assert verify(attach_store(store)) == {"results": 16, "damaged": []}
+    assert verify(attach_store(store)) == {"results": 20, "damaged": []}
     damage(store, "packs/s[cf]*/*/c.0", "flipped")
     assert computed(run(dataset, "out", method="sf", store=store)) == {"scores": 4}
     (finding,) = verify(attach_store(store))["damaged"]
@@ -167,7 +167,7 @@ def test_gc_rewrites_a_mostly_dead_pack(dataset, store):
     one = make_dataset("one", 1)
     run(one, method="sf", store=store)
     collect_garbage(attach_store(store), runs=[whole.run])
-    assert verify(attach_store(store)) == {"results": 4, "damaged": []}
+    assert verify(attach_store(store)) == {"results": 5, "damaged": []}
     assert computed(run(one, "out", method="sf", store=store)) == {}
 
 

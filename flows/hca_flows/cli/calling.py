@@ -7,11 +7,13 @@ import click
 import hca_flows
 
 
-def call(function: str, as_json: bool, flags: dict[str, Any], *required: str) -> int:
+def call(
+    function: str, as_json: bool, flags: dict[str, Any], *required: str, **defaults: Any
+) -> int:
     """Run a function of the Python API with a command's flags, and print its summary."""
     from hca_flows.cli.printing import show
 
-    given = keywords(flags, *required)
+    given = defaults | keywords(flags, *required)
     summary = getattr(hca_flows, function)(**given)
     return show(summary, as_json, given.get("out") and f"{given['out']}/report.html")
 

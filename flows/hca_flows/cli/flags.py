@@ -83,7 +83,12 @@ set_option = click.option(
     help="Such as sca.steps=10; `hca methods NAME` lists them.",
 )
 method_options = group_of(
-    click.option("--method", metavar="NAME", help="`hca methods` lists them.  [default: hca-self]"),
+    click.option(
+        "--method",
+        metavar="NAME",
+        help="One of `hca methods`, or your model: FILE.onnx, FILE.pt2 or my_module:build.  "
+        "[default: hca-self]",
+    ),
     click.option(
         "--quality",
         type=click.Choice(["fast", "balanced", "best"]),

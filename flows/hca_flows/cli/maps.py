@@ -52,7 +52,7 @@ def run(as_json: bool, **flags: Any) -> int:
 
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
-@click.option("--maps", metavar="DIR", help="The maps to improve.")
+@click.option("--maps", metavar="DIR", help="The maps to improve, or a model that makes them.")
 @out_option
 @mask_options
 @common_option
@@ -61,11 +61,11 @@ def run(as_json: bool, **flags: Any) -> int:
 @run_options
 def refine(as_json: bool, **flags: Any) -> int:
     """Improve another method's maps of the photos in INPUT."""
-    return call("refine", as_json, flags, "inputs", "maps", "out")
+    return call("refine", as_json, flags, "inputs", "out")
 
 
 @click.command()
-@click.option("--maps", metavar="DIR", multiple=True, help="Once for each method.")
+@click.option("--maps", metavar="DIR", multiple=True, help="Once for each folder or model.")
 @out_option
 @click.option("--images", metavar="DIR", help="The photos, to refine each map first.")
 @mask_options

@@ -16,14 +16,21 @@ from hca_flows.cli.flags import (
 
 
 @click.command("eval")
-@click.option("--maps", metavar="DIR", multiple=True, help="Once for each method.")
+@click.option("--maps", metavar="DIR", multiple=True, help="Once for each folder of maps.")
+@click.option(
+    "--method",
+    metavar="NAME",
+    multiple=True,
+    help="Once for each method, model, or folder of checkpoints.",
+)
+@set_option
 @mask_options
-@click.option("--images", metavar="DIR", help="Photos, for the report.")
+@click.option("--images", metavar="DIR", help="The photos, if they are not with the masks.")
 @out_option
 @common_option
 @run_options
 def evaluate(as_json: bool, **flags: Any) -> int:
-    """Score folders of maps against masks.
+    """Score folders of maps, methods or models against masks.
 
     --masks may be a dataset's root. With --out you also get a report, and in report/
     a LaTeX table and plots.
@@ -36,7 +43,9 @@ def evaluate(as_json: bool, **flags: Any) -> int:
     given = only_given(flags)
     path = given.pop("config", None)
     if not path or given.keys() & {"maps", "masks"} or "datasets" not in read_config(path):
-        return call("evaluate", as_json, flags, "maps", "masks")
+        return call("evaluate", as_json, flags, "masks", maps=())
+    if given.keys() & {"method", "assignments"}:
+        raise click.UsageError("With [datasets] in the config, put methods in its [methods] too.")
     suite = Suite.read(path, **given)
     return show(evaluate_suite(suite), as_json, suite.out and f"{suite.out}/report.html")
 

@@ -1,5 +1,6 @@
 """Several methods on several datasets, as a config file lists them."""
 
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError
@@ -72,6 +73,11 @@ class Suite(MaskKeys):
         return suite
 
     def graphs(self) -> dict[str, Node | Source]:
+        return self._graphs
+
+    @cached_property
+    def _graphs(self) -> dict[str, Node | Source]:
+        """Once, so that every dataset gets the same checkpoint."""
         graphs: dict[str, Node | Source] = {}
         for name, entry in self.methods.items():
             settings = dict(entry)

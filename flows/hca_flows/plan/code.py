@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from hca_core.models.running import ModelSettings
 from hca_core.settings import Settings
 from hca_core.stage import Node, Source
 from hca_flows.plan.decoders import DECODERS
@@ -51,7 +52,8 @@ class CodeReader:
         stage, code = node.stage, Code()
         decoders = [DECODERS[parent.kind] for parent in node.parents if isinstance(parent, Source)]
         classes = [kind for kind in _settings_classes(node.settings) if not is_ours(kind)]
-        for root in stage.function, *decoders, *classes:
+        named = node.settings.code() if isinstance(node.settings, ModelSettings) else []
+        for root in stage.function, *decoders, *classes, *named:
             found = self._fingerprint(root)
             _add(code, root, found)
             # Our features, and all that leads to them, are checked against stored outputs instead.

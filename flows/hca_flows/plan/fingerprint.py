@@ -23,6 +23,7 @@ PLUMBING = (
     *("pydantic", "huggingface_hub", "safetensors", "lazy_loader", "fsspec"),
     *("hca_core.settings", "hca_core.stage", "hca_core.weights", "hca_storage.errors"),
     *("hca_core.basics.hardware", "hca_core.basics.compiling", "hca_core.basics.file_versions"),
+    *("hca_core.basics.blame", "hca_core.basics.importing"),
 )
 DISTRIBUTIONS = {
     "PIL": "pillow",

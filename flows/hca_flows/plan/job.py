@@ -1,6 +1,6 @@
 """What a command asks for: results for a dataset, and files made from them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -144,5 +144,7 @@ class Finished:
     shard: Shard | None
     on_worker: Callable[..., Any]
     """Calls a function that reads photos."""
-    tables: tuple[dict[str, str], Callable[[], Iterator[bytes]]] | None = None
-    """The table of all images, if the items are a sample: its columns' types, and its parts."""
+    column_types: dict[str, str] = field(default_factory=dict)
+    """Of the table of all images."""
+    tables: Callable[[], Iterable[bytes]] = list
+    """Gives each partition's rows of it, as Parquet."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hca_core.models.running import ModelSettings
 from hca_core.network import NetworkSettings
 from hca_core.settings import flatten
 from hca_core.stage import Node, Source, walk
@@ -87,6 +88,8 @@ def resolve(
 
 def _step(node: Node, parents: tuple[Step | Source, ...], code: Code, weights: str) -> Step:
     settings = node.settings.model_dump(mode="json") if node.settings else {}
+    if isinstance(node.settings, ModelSettings):
+        del settings["builder"]  # its code is in the key, and its place must not be
     if weights:
         settings["weights"] = weights
     inputs = [

@@ -96,7 +96,7 @@ def differences(old: Parts, new: Parts) -> list[Change]:
             changes.append(
                 Change("code", f"{name} {before} → {after}" if is_version else f"code of {name}")
             )
-        elif key.endswith(".weights"):
+        elif key.endswith(".weights") or key == "model.data":
             changes.append(Change("settings", f"other {key}"))
         else:
             changes.append(Change("settings", f"{name} {before} → {after}"))

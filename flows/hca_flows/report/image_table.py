@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,11 +45,7 @@ def _files_for(counts: Counts) -> list[str]:
 
 
 def _render(finished: Finished) -> dict[str, bytes | Callable[[Path], None]]:
-    if finished.tables:
-        types, parts = finished.tables
-    else:
-        types, table = table_part(finished)
-        parts = partial(iter, [table])
+    types, parts = finished.column_types, finished.tables
     files: dict[str, Any] = {PARQUET: partial(_write_parquet, types, parts)}
     if CSV in _files_for(finished.counts):
         tables = (_conformed(part, types) for part in parts())
@@ -82,7 +78,7 @@ def _columns(finished: Finished, method: str) -> dict[str, list[Any]]:
             ratings[item] = float(value)
     if isinstance(given := job.maps.get(method), Source):
         columns["map"] = [file and redact(file.url) for file in dataset.files[given.role]]
-    elif job.measures:
+    elif job.measures and method in ("", next(iter(job.maps))):
         for item in made if job.pictures else ():
             columns["map"][item] = _map_of(finished, item)
         for item, (height, width, pixels, objects) in finished.read(job.measures, finished.made):
@@ -158,7 +154,7 @@ def _conformed(part: bytes, types: ColumnTypes) -> Any:
     )
 
 
-def _write_parquet(types: ColumnTypes, parts: Callable[[], Iterator[bytes]], path: Path) -> None:
+def _write_parquet(types: ColumnTypes, parts: Callable[[], Iterable[bytes]], path: Path) -> None:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 

@@ -62,10 +62,14 @@ class RunRecord:
             if self._is_written:
                 write_run(self.store, self._record)
 
-    def close(self, tables: list[str], notes: list[str]) -> None:
+    def close(self, inputs: list[str], tables: list[str], notes: list[str]) -> None:
         record = self._record
         self.summary.seconds["total"] = round(time.time() - record["started"], 3)
-        known = {"inputs": tables or record["inputs"], "notes": record["notes"] + notes}
+        known = {
+            "inputs": inputs[0] if len(inputs) == 1 else inputs,
+            "tables": tables,
+            "notes": record["notes"] + notes,
+        }
         write_run(self.store, {**record, **self.summary.as_json(), **known, "state": "done"})
 
 
@@ -81,6 +85,7 @@ def _describe_steps(job: Job, steps: dict[Node, Step]) -> list[Record]:
             "recipe": step.stage_key,
             "roles": step.roles,
             "methods": [name for name, used in users.items() if step in used] or list(users),
+            "map_of": [name for name, node in job.maps.items() if steps.get(node) is step],  # type: ignore[arg-type]
             "parts": step.parts,
         }
         for step in in_order(steps)

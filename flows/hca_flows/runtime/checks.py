@@ -35,7 +35,9 @@ def check_code(steps: list[Step]) -> None:
             isinstance(settings, WeightsSettings)
             and hash_of_weights(settings.weights) != step.weights
         ):
-            raise SetupError(f"has other weights than the client as {settings.weights}")
+            raise SetupError(
+                f"has other weights than the client as {settings.weights}; was that file replaced?"
+            )
 
 
 def cannot_reach(address: str) -> str | None:

@@ -1,6 +1,5 @@
 """Reading that must come before a plan, such as hashing, done by workers and not by the client."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -31,7 +30,7 @@ MOST_AT_ONCE = 32  # each one's answer waits in the client's memory
 
 
 class Errands(ExitStack):
-    """Holds a command's store and workers. Its methods may be called from several threads."""
+    """Holds a command's store and workers. After ``wake``, any thread may ``call``."""
 
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -40,8 +39,7 @@ class Errands(ExitStack):
         self.cluster, self.children = Cluster(options), Children()
         local = options.workers or affordable_workers()
         self.at_once = MOST_AT_ONCE if options.is_remote else min(local, MOST_AT_ONCE)
-        self._has_ended = self._is_checked = False
-        self._checking = threading.Lock()
+        self._has_ended = self._is_awake = False
 
     def __enter__(self) -> Self:
         for context in private_environment(), self.cluster, self.children:
@@ -58,20 +56,35 @@ class Errands(ExitStack):
         """For a look at a few files, which is not worth waiting in a job queue for."""
         if self._has_ended:
             return function(*arguments)
-        return self._call(partial(function, *arguments), self._has_cluster())
+        return self._call(partial(function, *arguments))
 
-    def call(self, function: Callable[..., Any], argument: Any, address: str) -> Any:
-        """``address`` is a file that it reads. Raises ``WorkerDiedError`` if it kills workers."""
-        on_cluster = self._has_cluster() or (self.options.is_remote and not self.options.dry_run)
-        if on_cluster and self.options.is_remote:
-            self._check_workers(address)
-        return self._call(partial(function, argument), on_cluster)
+    def wake(self, address: str) -> None:
+        """Start or reach the user's cluster, and check that it can read the file at ``address``.
+
+        Otherwise a worker without the photos' disk would report each of them as missing.
+        """
+        is_wanted = self.options.scheduler or (self.options.is_remote and not self.options.dry_run)
+        if self._is_awake or not is_wanted:
+            return
+        workers = list(self.cluster.workers())
+        self.cluster.run_on(workers, loaded_code.look)
+        answers = self.cluster.run_on(workers, cannot_reach, address)
+        faults = [f"worker {name} {fault}" for name, fault in answers.items() if fault]
+        if faults and not cannot_reach(address):
+            raise SetupError("\n".join(faults[:10]))
+        self._is_awake = True
+
+    def call(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Raises ``WorkerDiedError`` if it kills its worker each time."""
+        return self._call(partial(function, argument))
 
     def spread(self, function: Callable[[list[str]], list[Any]], urls: list[str]) -> Iterable[Any]:
         """``function(urls)``, a part at a time."""
         parts = (urls[n : n + FILES_PER_ERRAND] for n in range(0, len(urls), FILES_PER_ERRAND))
+        if urls:
+            self.wake(urls[0])
         try:
-            for answers in self.map(lambda part: self.call(function, part, part[0]), parts):
+            for answers in self.map(partial(self.call, function), parts):
                 yield from answers
         except WorkerDiedError:
             raise SetupError(
@@ -82,10 +95,8 @@ class Errands(ExitStack):
         """In order, and a little ahead of the caller."""
         return in_threads(function, items, self.at_once)
 
-    def _has_cluster(self) -> bool:
-        return bool(self.options.scheduler) or self.cluster.is_connected
-
-    def _call(self, errand: Callable[[], Any], on_cluster: bool) -> Any:
+    def _call(self, errand: Callable[[], Any]) -> Any:
+        on_cluster = self.options.scheduler or self.cluster.is_connected
         for attempt in range(1, ATTEMPTS + 1):
             if self._has_ended:
                 break
@@ -114,19 +125,6 @@ class Errands(ExitStack):
         finally:
             future.release()
         raise BrokenOffError("the run has ended")
-
-    def _check_workers(self, address: str) -> None:
-        """Or a worker without the photos' disk would report each of them as missing."""
-        with self._checking:
-            if self._is_checked:
-                return
-            workers = list(self.cluster.workers())
-            self.cluster.run_on(workers, loaded_code.look)
-            answers = self.cluster.run_on(workers, cannot_reach, address)
-            faults = [f"worker {name} {fault}" for name, fault in answers.items() if fault]
-            if faults and not cannot_reach(address):
-                raise SetupError("\n".join(faults[:10]))
-            self._is_checked = True
 
 
 class Packed:

@@ -10,6 +10,7 @@ import numpy as np
 
 from hca_core.stage import Node
 from hca_flows.errors import BrokenOffError
+from hca_flows.plan.fingerprint import fingerprint
 from hca_flows.plan.job import Finished, Job
 from hca_flows.plan.keys import Step
 from hca_flows.report.image_table import ColumnTypes, merged_types, table_part
@@ -22,6 +23,7 @@ from hca_storage.datasets.shards import Shard
 from hca_storage.files.hashing import digest
 from hca_storage.store.index import Indexes
 from hca_storage.store.notes import read_note, write_note
+from hca_storage.store.runs import write_inputs
 
 REVIEWED = 5000  # of the shards' images, in the report
 KEPT_FIELDS = "images", "failed", "scored", "resized", "resized_files"
@@ -38,10 +40,18 @@ class Entry(NamedTuple):
     """Differs where the note's content does."""
 
 
+def all_reused(head: dict[str, Any]) -> Summary:
+    """The summary of a partition that is passed by."""
+    part = Summary(**head["summary"])
+    done = part.images - len(part.failed)
+    part.stages = {stage: {"computed": 0, "reused": done} for stage in head["stages"]}
+    return part
+
+
 class Ledger:
     def __init__(self, job: Job, summary: Summary, indexes: Indexes) -> None:
         self.job, self.indexes, self.store = job, indexes, indexes.store
-        self.totals = Totals(summary)
+        self.totals, self._code = Totals(summary), fingerprint(table_part).digest
         self.entries: dict[int, Entry] = {}
         """By the partition's number."""
         self.column_types: ColumnTypes = {}
@@ -49,7 +59,12 @@ class Ledger:
     def note_name(self, content: str, shard: Shard | None, steps: dict[Node, Step]) -> str:
         job = self.job
         keys = [step.stage_key for step in steps.values()]
-        asked = [list(job.maps), [each.field for each in job.pictures], job.min_confidence]
+        asked = [
+            self._code,
+            list(job.maps),
+            [each.field for each in job.pictures],
+            job.min_confidence,
+        ]
         whose = shard and [shard.name, shard.limit]
         return digest(json.dumps([version("hca-saliency"), content, whose, keys, asked]))
 
@@ -62,7 +77,7 @@ class Ledger:
         return head if is_stored else None
 
     def write(
-        self, name: str, state: RunState, part: Summary, finished: Finished, **more: str
+        self, name: str, state: RunState, part: Summary, finished: Finished, output: str
     ) -> dict[str, Any]:
         keyed, (types, table) = state.keyed, table_part(finished)
         packs = {
@@ -77,29 +92,18 @@ class Ledger:
             "is_final": all(failure.is_lasting for failure in state.failures.values()),
             "packs": {key: sorted(set(names) - {""}) for key, names in packs.items()},
             "column_types": types,
-            **more,
+            "inputs": write_inputs(self.store, keyed.job.dataset.names, keyed.digests),
+            "output": output,
         }
         write_note(self.store, name, head, table)
         return head
 
     def enter(
-        self,
-        number: int,
-        shard: Shard | None,
-        listing: str,
-        name: str,
-        head: dict[str, Any],
-        part: Summary | None = None,
+        self, number: int, shard: Shard | None, listing: str, name: str, head: dict[str, Any]
     ) -> None:
-        """Without ``part``, all was reused."""
-        if part is None:
-            part = Summary(**head["summary"])
-            done = part.images - len(part.failed)
-            part.stages = {stage: {"computed": 0, "reused": done} for stage in head["stages"]}
-        self.totals.add(part, head["sums"])
         self.column_types = merged_types(self.column_types, head["column_types"])
-        outcome = digest(json.dumps([name, part.failed]))
-        self.entries[number] = Entry(shard, listing, name, head["inputs"], part.images, outcome)
+        outcome, images = digest(json.dumps([name, head["summary"]])), head["summary"]["images"]
+        self.entries[number] = Entry(shard, listing, name, head["inputs"], images, outcome)
 
     def identity(self) -> str:
         return digest(" ".join(self.entries[number].outcome for number in sorted(self.entries)))

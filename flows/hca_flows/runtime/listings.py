@@ -1,6 +1,6 @@
 """Having workers list shards, and remembering that so an unchanged one is not opened again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -31,25 +31,42 @@ class Listed(NamedTuple):
 
 def listings(errands: Errands, shards: Sequence[Shard]) -> Iterator[Listed]:
     """In order. The first comes before the others are asked for, so that work starts at once."""
-    yield from map(partial(_listed, errands), shards[:1])
-    yield from errands.map(partial(_listed, errands), shards[1:])
+    for some in shards[:1], shards[1:]:
+        sought = errands.map(partial(_seek, errands.store), some)
+        yield from errands.map(partial(_complete, errands), _waking(errands, sought))
 
 
-def _listed(errands: Errands, shard: Shard) -> Listed:
-    file, store = shard.file, errands.store
-    if file.version == UNASKED:
+Sought = tuple[Shard, Listing | None, str]
+
+
+def _seek(store: Folder, shard: Shard) -> Sought:
+    if (file := shard.file).version == UNASKED:
         shard = shard._replace(file=(file := file._replace(version=version_of(file.address))))
     name = digest(f"{LISTING_VERSION} {file.address} {shard.inside} {file.version}")
-    if file.version and (note := read_note(store, name)):
-        return Listed(shard, Listing(*note), name)
+    note = read_note(store, name) if file.version else None
+    return shard, note and Listing(*note), name
+
+
+def _waking(errands: Errands, sought: Iterable[Sought]) -> Iterator[Sought]:
+    """In the caller's thread, and only for a shard that must be opened."""
+    for shard, listing, name in sought:
+        if not listing:
+            errands.wake(shard.file.address)
+        yield shard, listing, name
+
+
+def _complete(errands: Errands, sought: Sought) -> Listed:
+    shard, listing, name = sought
+    if listing:
+        return Listed(shard, listing, name)
     try:
-        listing = errands.call(list_shard, shard, file.address)
+        listing = errands.call(list_shard, shard)
     except WorkerDiedError:
         listing = listing_of([], "its worker died on it three times", shard)
-    if listing.head["damage"] or not file.version:  # so that the next run looks again
+    if listing.head["damage"] or not shard.file.version:  # so that the next run looks again
         name = digest(f"{listing.head}")
     if not errands.options.dry_run:
-        write_note(store, name, *listing)
+        write_note(errands.store, name, *listing)
     return Listed(shard, listing, name)
 
 
@@ -78,7 +95,7 @@ def first_images(errands: Errands, shards: Sequence[Shard], count: int) -> list[
     for shard in shards:
         if count <= 0:
             break
-        samples = _listed(errands, shard).listing.head["samples"]
+        samples = next(listings(errands, [shard])).listing.head["samples"]
         chosen.append(shard if samples <= count else shard._replace(limit=count))
         count -= samples
     return chosen

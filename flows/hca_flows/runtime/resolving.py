@@ -49,7 +49,7 @@ class Resolver:
         self._steps = cache(self._resolve)
 
     def job_for(self, dataset: Dataset) -> Job:
-        if "mask" not in dataset.files:
+        if "mask" not in dataset.files or not self.job.maps:
             return replace(self.job, dataset=dataset)
         if not self.survey:
             self.survey = self._survey(dataset)
@@ -58,6 +58,7 @@ class Resolver:
 
     def steps(self, has_masks: bool) -> dict[Node, Step] | None:
         """None until a partition has settled what they depend on."""
+        has_masks = has_masks and bool(self.job.maps)
         is_settled = self._precision and (self.survey or not has_masks)
         return self._steps(self._precision, has_masks) if is_settled else None
 

@@ -20,7 +20,7 @@ from hca_flows.results.run_record import RunRecord
 from hca_flows.results.scores import gather, tally
 from hca_flows.results.state import RunState
 from hca_flows.runtime.errands import Errands
-from hca_flows.runtime.ledger import Ledger
+from hca_flows.runtime.ledger import Ledger, all_reused
 from hca_flows.runtime.listings import Listed, first_images, listings
 from hca_flows.runtime.partition import Partition
 from hca_flows.runtime.progress import Progress
@@ -31,15 +31,16 @@ from hca_storage.datasets.matching import match
 from hca_storage.errors import InputError
 from hca_storage.files.hashing import digest
 from hca_storage.files.redaction import printable
-from hca_storage.store.runs import new_run_id, write_inputs
+from hca_storage.store.runs import new_run_id
 
 
 class Whereabouts(NamedTuple):
     """A partition's place in the ledger."""
 
     number: int
-    listing: str
-    note: str
+    listing: str = ""
+    note: str = ""
+    """A shard's is known before any work."""
 
 
 class Run:
@@ -94,9 +95,7 @@ class Run:
         """Each as soon as it is listed. Shards with nothing left to do are only added up."""
         if self.loose:
             self.progress.note_partition()
-            keyed = self.loose.state.keyed
-            name = self.ledger.note_name(keyed.identity, None, keyed.step_of)
-            self._places[self.loose] = Whereabouts(-1, "", name)
+            self._places[self.loose] = Whereabouts(-1)
             yield self.loose
         for number, listed in enumerate(self._listings):
             self.progress.note_partition()
@@ -116,6 +115,7 @@ class Run:
         note = self.ledger.recall(name, self.options.retry_failed)
         if note and (not self.writer or self.writer.files.holds(shard.name, note["output"])):
             self.ledger.enter(number, shard, listed.note, name, note)
+            self.ledger.totals.add(all_reused(note), note["sums"])
             return None
         state = state or self.resolver.state_of(listed.dataset(), shard.name)
         partition = Partition(state, self.writer, shard, content)
@@ -160,33 +160,33 @@ class Run:
             yield
             self.resolver.indexes.save()
             entries = [self.ledger.entries[number] for number in sorted(self.ledger.entries)]
-            notes = [name for entry in entries for name in (entry.listing, entry.note) if name]
-            self.record.close([each.inputs for each in entries], [*self.resolver.notes, *notes])
+            notes = [*self.resolver.notes, *filter(None, (each.listing for each in entries))]
+            self.record.close([e.inputs for e in entries], [e.note for e in entries], notes)
 
     def sum_up(self, partition: Partition) -> None:
         """Read its scores. Raises ``DamagedPackError`` if any must be made again."""
         state, shard = partition.state, partition.shard
         part = tally(state, shard)
         finished = gather(part, state, shard, self.errands.glance)
-        if not self.job.shards:
-            self._adopt(part)
-            self._write_documents(finished, state.identity())
-            return
         if partition not in self._places:
-            self._report_on_sample(part, finished)
+            self._report_on_sample(finished)
             return
         number, listing, name = self._places[partition]
-        head = self.ledger.write(
-            name,
-            state,
-            part,
-            finished,
-            inputs=write_inputs(self.store, state.keyed.job.dataset.names, state.keyed.digests),
-            output=self.writer.shard_key(state, shard, partition.content)
-            if self.writer and shard
-            else "",
-        )
-        self.ledger.enter(number, shard, listing, name, head, part)
+        name = name or self.ledger.note_name(state.identity(), None, state.keyed.step_of)
+        head = None if shard else self.ledger.recall(name, retry_failed=False)
+        if not head:
+            output = (
+                self.writer.shard_key(state, shard, partition.content)
+                if self.writer and shard
+                else ""
+            )
+            head = self.ledger.write(name, state, part, finished, output)
+        self.ledger.enter(number, shard, listing, name, head)
+        if self.job.shards:
+            self.ledger.totals.add(part, head["sums"])
+        else:
+            self._adopt(part)
+            self._write_documents(finished, state.identity())
         del self._places[partition]
 
     def review(self) -> Iterator[Partition]:
@@ -207,7 +207,7 @@ class Run:
         self.writer.mark_outdated()
         self.writer.tally(self.summary)
 
-    def _report_on_sample(self, part: Summary, finished: Finished) -> None:
+    def _report_on_sample(self, finished: Finished) -> None:
         totals, summary = self.ledger.totals, self.summary
         whole = replace(
             finished,
@@ -218,7 +218,6 @@ class Run:
             resized=summary.resized_files,
             counts=self._counts(),
             loose=int(self.loose.state.done().sum()) if self.loose else 0,
-            tables=(self.ledger.column_types, self.ledger.tables),
         )
         self._write_documents(whole, self.ledger.identity())
 
@@ -231,6 +230,7 @@ class Run:
         vars(self.summary).update(vars(part), run=self.summary.run)
 
     def _write_documents(self, finished: Finished, identity: str) -> None:
+        finished.column_types, finished.tables = self.ledger.column_types, self.ledger.tables
         self.summary.details = finished
         if self.writer:
             self.writer.write_documents(finished, identity)

@@ -10,7 +10,10 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from cachetools import LRUCache
 
+from hca_core.basics.blame import place_of
+from hca_core.basics.importing import module_of
 from hca_core.basics.results import Result
+from hca_core.settings import SettingsError
 from hca_core.stage import IMAGE, Source, UnfitInputError
 from hca_core.weights import WeightsError
 from hca_flows.errors import StageError, traceback_of
@@ -36,6 +39,13 @@ FAILURES_IN_A_ROW = 8  # from the start of a batch: the stage may be at fault, a
 
 def _size(value: Result) -> int:
     return sum(map(_size, value.values())) if isinstance(value, dict) else value.nbytes
+
+
+def _module_of(step: Step) -> str:
+    """That of a model's builder, or else the stage's own."""
+    return (
+        module_of(getattr(step.node.settings, "builder", "")) or step.node.stage.function.__module__
+    )
 
 
 def _check_results(results: list[Result]) -> None:
@@ -84,7 +94,7 @@ class Values:
         for attempt in range(ATTEMPTS if step in self._working or not self._failures[step] else 1):
             try:
                 return self._call(step, {key: inputs})[key]
-            except (WeightsError, ImportError):
+            except (WeightsError, SettingsError, ImportError):
                 raise
             except UnfitInputError as error:
                 given = step.node.inputs.get(error.argument)
@@ -92,7 +102,8 @@ class Values:
                 unfit = Failure(role, str(error), is_lasting=True)
                 raise self._errors.setdefault(key, unfit) from None
             except Exception as error:  # it may pass, as when another program holds the memory
-                reason = f"{step.name} failed: {describe_error(error)}"
+                place = place_of(error, _module_of(step))
+                reason = f"{step.name} failed: {describe_error(error)}{place}"
                 traceback = traceback_of(error)
                 time.sleep(0.1 * attempt)
         self.outcome.traceback = self.outcome.traceback or traceback
@@ -104,10 +115,12 @@ class Values:
 
     def compute_together(self, step: Step, items: list[Item]) -> dict[Key, Result]:
         """What one call gives. The items that it lacks are to be tried alone, to find the cause."""
-        inputs = {}
+        inputs, room = {}, 2 * MEMORY_BYTES
         for item in items:
             with suppress(Failure):
-                inputs[item.key(step)] = self._inputs(step, item)
+                inputs[item.key(step)] = given = self._inputs(step, item)
+                if (room := room - sum(map(_size, given))) < 0:
+                    break
         try:
             return self._call(step, inputs) if inputs else {}
         except Exception:

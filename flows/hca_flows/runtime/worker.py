@@ -56,7 +56,8 @@ class BatchWork:
                     writer.add(input_hash, result)
                 elif result.is_lasting:
                     result.add_to(writer, step, input_hash)
-        if LOADED.look():  # the stage has imported a module, perhaps after an edit
+        # The stage may have imported a module after an edit, or loaded a checkpoint that is newer.
+        if LOADED.look() or step.weights:
             check_code([step])
         with self.outcome.timing("store"):
             writer.commit()

@@ -46,7 +46,7 @@ def shortest_distinct_tails(folders: set[str]) -> dict[str, str]:
     """Each folder's name, after as many of its parents as set it apart from the others."""
     parts = {folder: [part for part in redact(folder).split("/") if part] for folder in folders}
     names: dict[str, str] = {}
-    for depth in range(max(map(len, parts.values())) + 1, 0, -1):
+    for depth in range(max(map(len, parts.values()), default=0) + 1, 0, -1):
         tails = {folder: "/".join(parts[folder][-depth:]) or "root" for folder in folders}
         counts = Counter(tails.values())
         names |= {f: tail for f, tail in tails.items() if counts[tail] == 1 or f not in names}

@@ -14,7 +14,7 @@ from hca_storage.files.folders import Folder, is_disk_full
 from hca_storage.store.history import baseline_runs
 from hca_storage.store.inventory import Inventory, StagePacks
 from hca_storage.store.packs import Pack, PackWriter, delete_pack
-from hca_storage.store.runs import DAMAGED, leased_runs, read_all_runs, tables_of
+from hca_storage.store.runs import DAMAGED, leased_runs, notes_of, read_all_runs, tables_of
 
 UNCOMMITTED_SECONDS = 3600  # a younger pack without a manifest may be a worker's, half written
 MOSTLY_DEAD = 0.5
@@ -150,7 +150,7 @@ def _forget(store: Folder, run_ids: list[str]) -> None:
     runs = list(read_all_runs(store))
     if all(run["state"] != DAMAGED for run in runs):
         files -= {f"inputs/{table}.npz" for run in runs for table in tables_of(run)}
-        files -= {f"notes/{note}.npz" for run in runs for note in run.get("notes", ())}
+        files -= {f"notes/{note}.npz" for run in runs for note in notes_of(run)}
         # A run of shards names its notes only at its end, and needs them to resume.
         is_unfinished = any("" in tables_of(run) for run in runs)
         list(each_at(store.url, store.delete, () if is_unfinished else files))

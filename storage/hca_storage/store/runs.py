@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,19 +51,28 @@ def read_runs(store: Folder) -> Iterator[Record]:
 
 
 def read_all_runs(store: Folder) -> Iterator[Record]:
-    """Newest first. Of a damaged record, only what its name says is known."""
+    """Newest first."""
+    return filter(None, each_at(store.url, partial(read_run, store), run_ids(store)))
 
-    def read(run_id: str) -> Record | None:
-        try:
-            record = parse_record(store.read(f"runs/{run_id}.json"))
-        except FileNotFoundError:  # forgotten since the listing
-            return None
-        unknown = {"command": "?", "images": 0, "inputs": "", "steps": []}
-        started = start_of(run_id).timestamp()
-        return record or {"id": run_id, "state": DAMAGED, "started": started, **unknown}
 
-    ids = [name[:-5] for name in reversed(store.names("runs")) if RECORD_NAME.fullmatch(name)]
-    return filter(None, each_at(store.url, read, ids))
+def run_ids(store: Folder) -> list[str]:
+    """Newest first."""
+    return [name[:-5] for name in reversed(store.names("runs")) if RECORD_NAME.fullmatch(name)]
+
+
+def read_run(store: Folder, run_id: str) -> Record | None:
+    """Of a damaged record, only what its name says is known."""
+    try:
+        record = parse_record(store.read(f"runs/{run_id}.json"))
+    except FileNotFoundError:  # forgotten since the listing
+        return None
+    unknown = {"command": "?", "images": 0, "inputs": "", "steps": []}
+    return record or {
+        "id": run_id,
+        "state": DAMAGED,
+        "started": start_of(run_id).timestamp(),
+        **unknown,
+    }
 
 
 def write_inputs(store: Folder, names: list[str], digests: dict[str, np.ndarray]) -> str:
@@ -79,6 +89,10 @@ def write_inputs(store: Folder, names: list[str], digests: dict[str, np.ndarray]
 def tables_of(record: Record) -> list[str]:
     """The names of a run's inputs: one for each partition. An empty one stands for any."""
     return record["inputs"] if isinstance(record["inputs"], list) else [record["inputs"]]
+
+
+def notes_of(record: Record) -> list[str]:
+    return [*record.get("notes", ()), *record.get("tables", ())]
 
 
 def read_inputs(store: Folder, name: str) -> tuple[list[str], dict[str, np.ndarray]]:

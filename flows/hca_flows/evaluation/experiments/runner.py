@@ -95,7 +95,7 @@ def time_stages(graph: Node, files: list[File], device: str) -> dict[str, float]
     times: dict[str, float] = defaultdict(float)
     evaluate(graph, {IMAGE: photos[0]}, device)
     start = time.perf_counter()
-    for node, _ in stepwise(graph, [{IMAGE: photo} for photo in photos], device):
+    for node, _ in stepwise([graph], [{IMAGE: photo} for photo in photos], device):
         times[f"{node.stage.name} ms"] += (time.perf_counter() - start) * 1000 / len(photos)
         start = time.perf_counter()
     return {"ms": sum(times.values()), **times}

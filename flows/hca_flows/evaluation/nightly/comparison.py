@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hca_core.metrics.scores import LOWER_IS_BETTER, PER_IMAGE
-from hca_core.stage import Node
+from hca_core.stage import Node, Source, walk
 from hca_flows.evaluation.nightly.config import NightlySettings
 from hca_flows.plan.job import Finished
 from hca_flows.plan.reasons import differences
@@ -23,6 +23,7 @@ def series_of(finished: Finished, method: str, run_id: str) -> Record:
         "run": run_id,
         "parts": step.parts,
         "map_recipe": finished.steps[given].stage_key if isinstance(given, Node) else None,
+        "checkpoints": _checkpoints(finished, given),
         "metrics": PER_IMAGE,
         "images": {
             finished.job.dataset.names[item]: {
@@ -32,6 +33,13 @@ def series_of(finished: Finished, method: str, run_id: str) -> Record:
             for item, values in rows
         },
     }
+
+
+def _checkpoints(finished: Finished, given: Node | Source) -> list[str]:
+    """The weights files that are not ours or a hub's."""
+    steps = [finished.steps[node] for node in walk(given)] if isinstance(given, Node) else []
+    names = {step.node.settings.weights for step in steps if step.weights}  # type: ignore[union-attr]
+    return sorted(name for name in names if "://" not in name)
 
 
 def failed_names(finished: Finished) -> set[str]:
@@ -114,6 +122,11 @@ def _changes(
     changes = [f"{change.kind}: {change.text}" for change in found if change.text]
     if any(not change.text for change in found):
         changes.append("code: the method has other stages or settings")
+    if any(".weights" in each or ".data" in each for each in changes) and tonight.get(
+        "checkpoints"
+    ):
+        before, after = (", ".join(each.get("checkpoints", ())) for each in (baseline, tonight))
+        changes.append(f"checkpoint: {after}" + f", after {before}" * (before not in ("", after)))
     counts = {
         "photos or maps changed": sum(old["files"][0] != new["files"][0] for old, new in pairs),
         "masks changed": sum(old["files"][-1] != new["files"][-1] for old, new in pairs),

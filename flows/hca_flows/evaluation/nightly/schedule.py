@@ -74,7 +74,8 @@ class Schedule:
                         self._hear_of_nights(since)
             raise BrokenOffError("the process that starts the nights died")
         except Exception as error:
-            self.logbook.close(Night(error=f"the schedule has stopped: {first_line(error)}"))
+            cause = self.server.fault or first_line(error)  # whatever Prefect made of its death
+            self.logbook.close(Night(error=f"the schedule has stopped: {cause}"))
             raise
         finally:
             with suppress(Exception):  # the server or the store may be what is gone

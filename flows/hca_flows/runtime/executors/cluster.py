@@ -59,10 +59,16 @@ class Cluster(ExitStack):
         return self._client
 
     def _connect(self) -> Any:
+        import dask
         from prefect_dask.client import PrefectDaskClient
 
         address, security = self._start()
         try:
+            # A client that fails for want of keys would take a minute to close.
+            if address.startswith("tls") and not (
+                security or dask.config.get("distributed.comm.tls.ca-file")
+            ):
+                raise ValueError("no certificate authority is set")
             client = PrefectDaskClient(address, set_as_default=False, timeout=30, security=security)
         except Exception as error:  # with TLS half configured, Dask raises all kinds
             hint = TLS_HINT if address.startswith("tls") and not security else ""
