@@ -51,7 +51,8 @@ def all_reused(head: dict[str, Any]) -> Summary:
 class Ledger:
     def __init__(self, job: Job, summary: Summary, indexes: Indexes) -> None:
         self.job, self.indexes, self.store = job, indexes, indexes.store
-        self.totals, self._code = Totals(summary), fingerprint(table_part).digest
+        self.totals = Totals(summary)
+        self._code = version("hca-saliency"), fingerprint(table_part).digest
         self.entries: dict[int, Entry] = {}
         """By the partition's number."""
         self.column_types: ColumnTypes = {}
@@ -66,7 +67,7 @@ class Ledger:
             job.min_confidence,
         ]
         whose = shard and [shard.name, shard.limit]
-        return digest(json.dumps([version("hca-saliency"), content, whose, keys, asked]))
+        return digest(json.dumps([content, whose, keys, asked]))
 
     def recall(self, name: str, retry_failed: bool) -> dict[str, Any] | None:
         """The note of a partition that running again would not change."""
