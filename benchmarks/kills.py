@@ -22,6 +22,7 @@ import psutil
 
 from common import HCA, hca, scratch  # isort: skip
 
+from containers import members_of, write_tar
 from nights import ONCE, served, verdicts, write_config
 from servers import http_server
 from support import TESTS, computed, have_ended, make_dataset, maps_in, running, wait_until
@@ -48,6 +49,11 @@ def start(*arguments: str) -> psutil.Popen:
 
 def manifests() -> set[Path]:
     return set(Path(".hca/manifests").glob("*/*.json"))
+
+
+def written(out: str) -> dict[str, bytes]:
+    members = (each for shard in Path(out).glob("*.tar") for each in members_of(shard).items())
+    return maps_in(out) | {name.replace(".saliency", ""): content for name, content in members}
 
 
 def kill(victims: list[psutil.Process]) -> None:
@@ -88,23 +94,31 @@ def strike_a_run(process: psutil.Popen) -> str | None:
 
 
 def runs(expected: dict[str, bytes]) -> Iterator[str]:
-    """Rounds alternate between child processes, and Prefect on Dask."""
-    for batch_size in itertools.cycle(["2", "12"]):
-        arguments, process = [*RUN, "--out", "out", "--batch-size", batch_size], None
+    """Rounds alternate between child processes and Prefect on Dask, and photos and shards."""
+    photos = sorted(Path("photos").iterdir())
+    for first in range(0, len(photos), 8):
+        write_tar(
+            f"shards/{first}.tar", {p.name: p.read_bytes() for p in photos[first : first + 8]}
+        )
+    for given, batch_size in itertools.cycle(itertools.product(["shards", "photos"], ["2", "12"])):
+        arguments, process = (
+            ["run", given, *RUN[2:], "--out", "out", "--batch-size", batch_size],
+            None,
+        )
         kinds = []
         while len(kinds) < 10:
             process = process if process and process.poll() is None else start(*arguments)
             committed = manifests()
             kind = strike_a_run(process)
             assert committed <= manifests(), "a committed result was lost"
-            assert maps_in("out").items() <= expected.items(), "a map is wrong"
+            assert written("out").items() <= expected.items(), "a map is wrong"
             if kind is None:
                 break
             kinds.append(kind)
         if kinds[-1:] == ["worker"] or len(kinds) < 10:
             assert process.wait(HUNG_SECONDS) == 0
         hca(*arguments)
-        assert maps_in("out") == expected
+        assert written("out") == expected
         hca("store", "verify")
         for folder in "out", ".hca":
             shutil.rmtree(folder)

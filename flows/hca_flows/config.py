@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ class JobKeys(Settings):
     masks: str = ""
     maps: list[str] | dict[str, str] | str = ""
     images: list[str] | str = ""
-    method: str = ""
+    method: list[str] | str = ""
     quality: str = ""
     export: list[str] | str = ""
     aspect: str | float = ""
@@ -64,7 +65,7 @@ def _with_paths(table: dict[str, Any], config: Location, keys: tuple[str, ...]) 
     for key, value in table.items():
         if key in keys or (key.rpartition(".")[2] == "weights" and not isinstance(value, dict)):
             value = _beside(config, value)
-        elif key == "method" and isinstance(value, str):
+        elif key == "method":
             value = _method_beside(config, value)
         elif key == "datasets" and isinstance(value, dict):
             value = {
@@ -77,15 +78,21 @@ def _with_paths(table: dict[str, Any], config: Location, keys: tuple[str, ...]) 
     return resolved
 
 
-def _method_beside(config: Location, method: str) -> str:
-    """A model's file, or a module that lies beside the config."""
+def _method_beside(config: Location, method: Any) -> Any:
+    """A model's file, or a module that lies beside the config and is not installed."""
+    if not isinstance(method, str):
+        return (
+            [_method_beside(config, each) for each in method]
+            if isinstance(method, list)
+            else method
+        )
     beside = _beside(config, method)
     if is_remote(beside):
         return method
     if module := module_of(method).partition(".")[0]:
         folder = Path(beside).parent
         is_there = (folder / f"{module}.py").is_file() or (folder / module).is_dir()
-        return beside if is_there and Path(beside).parent != Path.cwd() else method
+        return beside if is_there and not find_spec(module) else method
     is_path = "/" in method or Path(method).suffix or checkpoints_in(beside, WHOLE_MODELS)
     return os.path.relpath(beside) if is_path else method
 

@@ -29,7 +29,9 @@ def newest(name: str, kinds: tuple[str, ...]) -> str:
     path = Path(name).expanduser()
     if not (files := [path] if path.is_file() else checkpoints_in(name, kinds)):
         raise WeightsError(f"{name}: no such model or weights file")
-    return str(max(reversed(files), key=lambda file: file.stat().st_mtime_ns).resolve())
+    latest = max(reversed(files), key=lambda file: file.stat().st_mtime_ns)
+    # In a hub's or DVC's cache, the real name is a bare hash.
+    return str(real if (real := latest.resolve()).suffix == latest.suffix else latest.absolute())
 
 
 def _natural_order(path: Path) -> list[tuple[str, int]]:

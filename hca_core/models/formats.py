@@ -148,9 +148,13 @@ def load_built(builder: str, weights: Path, device: str) -> Network:
 
 
 def _state_dict(path: Path, wanted: set[str]) -> Mapping[str, Any]:
+    import safetensors.torch
     import torch
 
-    saved = torch.load(path, map_location="cpu", weights_only=True)
+    if path.suffix == ".safetensors":
+        saved: Any = safetensors.torch.load_file(path)
+    else:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
     saved = next((saved[k] for k in NESTED_UNDER if isinstance(saved.get(k), Mapping)), saved)
     # DataParallel, torch.compile and Lightning each put a word of their own before every name.
     while not wanted & saved.keys() and len({name.partition(".")[0] for name in saved}) == 1:

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-from hca_core.basics.importing import resolve_reference
 from hca_core.method import Method
 from hca_core.models.checkpoints import STATE_DICTS, WHOLE_MODELS, newest
 from hca_core.models.running import ModelSettings, hashes_of_data, model_maps
@@ -27,7 +26,7 @@ class UserModel(Method):
         """Once, since a newer checkpoint may appear at any moment."""
         model = self.model
         if model.builder and not model.weights:
-            weights = initial_weights(model.builder, resolve_reference(model.builder))
+            weights = initial_weights(model.builder)
         else:
             weights = newest(model.weights, STATE_DICTS if model.builder else WHOLE_MODELS)
         settled = model.model_copy(update={"weights": weights, "data": hashes_of_data(weights)})

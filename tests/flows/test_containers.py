@@ -148,7 +148,7 @@ def test_img2datasets_folders():
         (1, 0),
     ]
     assert [row["status"] for row in table_in("out")] == log["status"]
-    with pytest.raises(InputError, match=r"00000\.parquet has no pictures"):
+    with pytest.raises(InputError, match=r"00000\.parquet cannot be read: it has no pictures"):
         run("wds/00000.parquet", "other", **RED)
 
 

@@ -170,8 +170,16 @@ def test_lists_as_programs_save_them(name, text, encoding):
 
 def test_a_list_without_a_column_of_photos_is_refused():
     Path("a.csv").write_text("id,caption\n1,a cat")
-    with pytest.raises(InputError, match=r"a\.csv has no column of photos; call it one of path"):
+    with pytest.raises(InputError, match=r"a\.csv .* no column of photos; call it one of path"):
         find_photos(["a.csv"])
+
+
+def test_text_that_a_shells_pattern_brings_along_costs_no_photo():
+    Path("a.jpg").write_bytes(photo(0))
+    Path("a.txt").write_text("A cat.\nIt is on a mat.")
+    Path("labels.csv").write_text("file,label\na.jpg,cat")
+    dataset = find_photos(["a.jpg", "a.txt", "labels.csv"])
+    assert (dataset.names, [Path(url).name for url in dataset.unlisted]) == (["a"], ["a.txt"])
 
 
 def test_a_dead_url_is_one_failed_image_and_a_changed_one_is_noticed():

@@ -1,6 +1,7 @@
 """A run's intermediates as xarray Datasets, and its table as a DataFrame."""
 
 import os
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -74,7 +75,7 @@ def test_the_reader_reads_a_record_once_and_notices_new_runs(dataset, monkeypatc
     run("shards", method="sf", quiet=True)
     assert store.table().shard.tolist() == ["5.tar", "6.tar"]
     assert store.dataset("map").image.values.tolist() == ["0005", "0006"]
-    assert store.get("0006", "map").any()
+    assert pickle.loads(pickle.dumps(store)).get("0006", "map").any()
 
 
 @pytest.mark.slow

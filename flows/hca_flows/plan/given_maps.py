@@ -65,7 +65,7 @@ def given_maps(
                 raise InputError(f"two methods would both be called {label}")
             given.models[label] = configure(each, applied | overrides).graph()
         given.checkpoints.extend(series)
-    if unused:
+    if unused and (wanted or split_model_settings(settings)[0]):  # a config may hold other tables
         raise SettingsError(f"no model or method here has the setting {min(unused)!r}")
     return given
 

@@ -1,7 +1,7 @@
 """What a command asks for: results for a dataset, and files made from them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from hca_core.stage import Node, Source
 from hca_flows.plan.keys import Step
 from hca_flows.plan.mask_survey import MaskSurvey
 from hca_storage.datasets.dataset import Dataset
+from hca_storage.datasets.matching import match
 from hca_storage.datasets.shards import Shard
 from hca_storage.files.folders import File, Location
 from hca_storage.files.redaction import redact, unreadable
@@ -83,6 +84,14 @@ class Job:
     survey: MaskSurvey | None = None
     """Like ``scores``, it is known only in the job of a partition with masks."""
     scores: dict[str, Node] = field(default_factory=dict)
+
+    def with_masks(self, of_shard: Dataset) -> Dataset:
+        """With the masks that were given apart in place of its own, if any were."""
+        if not self.mask_files:
+            return of_shard
+        masks = match(of_shard.names, self.mask_files)
+        files = {"image": of_shard.files["image"]} | ({"mask": masks} if any(masks) else {})
+        return replace(of_shard, files=files)
 
     def size(self) -> str:
         counts = {"image": len(self.dataset), "shard": len(self.shards)}

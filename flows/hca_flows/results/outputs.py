@@ -90,9 +90,6 @@ class OutputWriter:
             content=f"{whole}-first{shard.limit}" if shard.limit else f"{whole}-all",
         )
 
-    def shard_key(self, state: RunState, shard: Shard, content: str) -> str:
-        return self.shard_output(state, shard, content).key()
-
     def is_shard_due(self, state: RunState, shard: Shard, content: str) -> bool:
         output = self.shard_output(state, shard, content)
         if len(output.errors) == len(output.keys):

@@ -151,7 +151,8 @@ class Driver:
         if work.shard:
             batches = iter([as_one_batch(work.state.keyed, work.plan, work.context, work.shard)])
         else:
-            slots = math.ceil(self.executor.slots() / self.progress.partitions)
+            # Where other partitions can fill the workers, batches need not be made smaller.
+            slots = math.ceil(self.executor.slots() / self.progress.sharing)
             batches = cut_into_batches(
                 work.state.keyed, work.plan, work.context, self.batch_size, slots
             )

@@ -22,7 +22,7 @@ def process(run: Run, partitions: Iterable[Partition], executor: Executor) -> No
             with attempt:
                 yield from partition.compute(run.context)  # on Dask, a ``batch_task`` a batch
                 yield from partition.write(run.context)
-                run.sum_up(partition)
+                run.accounts.sum_up(partition)
 
     Driver(executor, run.options.batch_size, run.writer, run.progress).run(map(steps, partitions))
 
@@ -38,7 +38,7 @@ def saliency_flow(
     with without_credentials():
         workers = DaskExecutor(run.errands.cluster, server)
         process(run, partitions, workers)
-        process(run, run.review(), workers)
+        process(run, run.accounts.review(), workers)
     run.errands.cluster.run_everywhere(flush_events)
     _show_on_server(run.summary)
 

@@ -29,10 +29,21 @@ REVIEWED = 5000  # of the shards' images, in the report
 KEPT_FIELDS = "images", "failed", "scored", "resized", "resized_files"
 
 
+class Position(NamedTuple):
+    """Which partition of the run one is."""
+
+    number: int
+    shard: Shard | None = None
+    content: str = ""
+    """A hash of all that the shard holds."""
+    listing: str = ""
+    """The name of the note that lists the shard."""
+    note: str = ""
+    """The name of the note that sums the partition up."""
+
+
 class Entry(NamedTuple):
-    shard: Shard | None
-    listing: str
-    note: str
+    position: Position
     inputs: str
     """Its table in the store."""
     images: int
@@ -40,21 +51,12 @@ class Entry(NamedTuple):
     """Differs where the note's content does."""
 
 
-def all_reused(head: dict[str, Any]) -> Summary:
-    """The summary of a partition that is passed by."""
-    part = Summary(**head["summary"])
-    done = part.images - len(part.failed)
-    part.stages = {stage: {"computed": 0, "reused": done} for stage in head["stages"]}
-    return part
-
-
 class Ledger:
     def __init__(self, job: Job, summary: Summary, indexes: Indexes) -> None:
         self.job, self.indexes, self.store = job, indexes, indexes.store
         self.totals = Totals(summary)
         self._code = version("hca-saliency"), fingerprint(table_part).digest
-        self.entries: dict[int, Entry] = {}
-        """By the partition's number."""
+        self._entries: dict[int, Entry] = {}
         self.column_types: ColumnTypes = {}
 
     def note_name(self, content: str, shard: Shard | None, steps: dict[Node, Step]) -> str:
@@ -69,7 +71,7 @@ class Ledger:
         whose = shard and [shard.name, shard.limit]
         return digest(json.dumps([content, whose, keys, asked]))
 
-    def recall(self, name: str, retry_failed: bool) -> dict[str, Any] | None:
+    def recall(self, name: str, retry_failed: bool = False) -> dict[str, Any] | None:
         """The note of a partition that running again would not change."""
         head = note[0] if (note := read_note(self.store, name)) else None
         if not head or not head["is_final"] or (retry_failed and head["failed_rows"]):
@@ -78,7 +80,7 @@ class Ledger:
         return head if is_stored else None
 
     def write(
-        self, name: str, state: RunState, part: Summary, finished: Finished, output: str
+        self, name: str, state: RunState, part: Summary, finished: Finished, output: str = ""
     ) -> dict[str, Any]:
         keyed, (types, table) = state.keyed, table_part(finished)
         packs = {
@@ -99,33 +101,42 @@ class Ledger:
         write_note(self.store, name, head, table)
         return head
 
-    def enter(
-        self, number: int, shard: Shard | None, listing: str, name: str, head: dict[str, Any]
-    ) -> None:
+    def enter(self, position: Position, head: dict[str, Any]) -> None:
         self.column_types = merged_types(self.column_types, head["column_types"])
-        outcome, images = digest(json.dumps([name, head["summary"]])), head["summary"]["images"]
-        self.entries[number] = Entry(shard, listing, name, head["inputs"], images, outcome)
+        outcome = digest(json.dumps([position.note, head["summary"]]))
+        images = head["summary"]["images"]
+        self._entries[position.number] = Entry(position, head["inputs"], images, outcome)
+
+    def pass_by(self, position: Position, head: dict[str, Any]) -> None:
+        """Enter a shard whose results were all reused."""
+        part = Summary(**head["summary"])
+        done = part.images - len(part.failed)
+        part.stages = {stage: {"computed": 0, "reused": done} for stage in head["stages"]}
+        self.enter(position, head)
+        self.totals.add(part, head["sums"])
+
+    def entries(self) -> list[Entry]:
+        return [self._entries[number] for number in sorted(self._entries)]
 
     def identity(self) -> str:
-        return digest(" ".join(self.entries[number].outcome for number in sorted(self.entries)))
+        return digest(" ".join(entry.outcome for entry in self.entries()))
 
     def tables(self) -> Iterator[bytes]:
         """Each partition's rows of the table of images."""
-        return (self._note(self.entries[number])[1] for number in sorted(self.entries))
+        return (self._note(entry.position)[1] for entry in self.entries())
 
-    def sample(self) -> Iterator[tuple[Shard, Dataset]]:
+    def sample(self) -> Iterator[Dataset]:
         """Images that did not fail, evenly from across the shards."""
-        entries = [self.entries[number] for number in sorted(self.entries)]
-        stride, start = math.ceil(sum(each.images for each in entries) / REVIEWED) or 1, 0
-        for entry in entries:
-            if entry.shard:
-                listed = recalled(self.store, entry.shard, entry.listing)
-                count = len(range(listed.listing.head["samples"])[: entry.shard.limit])
+        stride, start = math.ceil(sum(each.images for each in self.entries()) / REVIEWED) or 1, 0
+        for position in (entry.position for entry in self.entries()):
+            if position.shard:
+                listed = recalled(self.store, position.shard, position.listing)
+                count = len(range(listed.listing.head["samples"])[: position.shard.limit])
                 rows, start = np.arange(start, count, stride), (start - count) % stride
-                if len(rows := np.setdiff1d(rows, self._note(entry)[0]["failed_rows"])):
-                    yield entry.shard, listed.dataset(rows.tolist())
+                if len(rows := np.setdiff1d(rows, self._note(position)[0]["failed_rows"])):
+                    yield listed.dataset(rows.tolist())
 
-    def _note(self, entry: Entry) -> tuple[dict[str, Any], bytes]:
-        if not (note := read_note(self.store, entry.note)):
+    def _note(self, position: Position) -> tuple[dict[str, Any], bytes]:
+        if not (note := read_note(self.store, position.note)):
             raise BrokenOffError("the store has lost this run's notes")
         return note

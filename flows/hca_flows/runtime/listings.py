@@ -63,7 +63,8 @@ def _complete(errands: Errands, sought: Sought) -> Listed:
         listing = errands.call(list_shard, shard)
     except WorkerDiedError:
         listing = listing_of([], "its worker died on it three times", shard)
-    if listing.head["damage"] or not shard.file.version:  # so that the next run looks again
+    is_unchanged = shard.file.version and version_of(shard.file.address) == shard.file.version
+    if listing.head["damage"] or not is_unchanged:  # so that the next run looks again
         name = digest(f"{listing.head}")
     if not errands.options.dry_run:
         write_note(errands.store, name, *listing)

@@ -12,7 +12,7 @@ from hca_flows.plan.planner import Plan
 from hca_flows.results.outputs import OutputWriter
 from hca_flows.results.state import RunState
 from hca_flows.runtime.driver import Steps, Work
-from hca_storage.datasets.shards import Shard
+from hca_flows.runtime.ledger import Position
 
 TRIAL_IMAGES = 12  # from across the partition, on which a suspect stage is tried
 
@@ -21,14 +21,12 @@ class Partition:
     """Making one plans it, and changes nothing."""
 
     def __init__(
-        self,
-        state: RunState,
-        writer: OutputWriter | None = None,
-        shard: Shard | None = None,
-        content: str = "",
+        self, state: RunState, position: Position | None = None, writer: OutputWriter | None = None
     ) -> None:
-        """``content`` is a hash of all that a shard holds."""
-        self.state, self.writer, self.shard, self.content = state, writer, shard, content
+        """The report's sample is a partition too, with no ``position`` and no outputs."""
+        self.state, self.position, self.writer = state, position, writer
+        self.shard = shard = position.shard if position else None
+        self._content = position.content if position else ""
         self.outputs = [
             Output(each.pattern, state.keyed.step_of[each.node], each.kind, each.field)
             for each in state.keyed.job.pictures
@@ -63,7 +61,7 @@ class Partition:
             return
         plan = self.state.plan()
         if self.writer and self.shard:
-            output = self.writer.shard_output(self.state, self.shard, self.content)
+            output = self.writer.shard_output(self.state, self.shard, self._content)
             yield Work(self.state, plan, replace(context(plan), patient=True), output)
         else:
             yield from self._work(plan, context, patient=True)
@@ -73,7 +71,7 @@ class Partition:
         state, writer = self.state, self.writer
         if not writer or not (self.shard or self._gates_exports):
             return False
-        if self.shard and not writer.is_shard_due(state, self.shard, self.content):
+        if self.shard and not writer.is_shard_due(state, self.shard, self._content):
             return False
         everything, confident = np.ones(len(state.keyed), dtype=bool), state.confident()
         if self.shard:
@@ -82,6 +80,12 @@ class Partition:
             exports = [output for output in self.outputs if output.kind != "map"]
             state.want({each: writer.due_pictures(state, each, confident) for each in exports})
         return True
+
+    def output_key(self) -> str:
+        """What the output folder's manifest says of its shard, once that is written."""
+        if not (self.writer and self.shard):
+            return ""
+        return self.writer.shard_output(self.state, self.shard, self._content).key()
 
     def _work(self, plan: Plan, context: Callable[[Plan], Context], patient: bool = False) -> Steps:
         if plan.busy.any():

@@ -28,14 +28,18 @@ def execute(job: Job, options: Options) -> Summary:
     with Errands(options) as errands:
         run = Run(job, errands)
         if options.dry_run:
-            return run.describe_plan()
+            run.accounts.foresee(run.partitions())
+            return run.summary
         with run.under_way():
             partitions, workload = run.partitions(), Workload(run)
-            process(run, workload.while_small(partitions), errands.children)
+            small = workload.while_small(partitions)
+            # The first has the workers to itself, so that an output appears as soon as can be.
+            for some in itertools.islice(small, 1), small:
+                process(run, some, errands.children)
             if workload.overflow:
                 _as_flow(run, itertools.chain([workload.overflow.pop()], partitions), workload)
             else:
-                process(run, run.review(), errands.children)
+                process(run, run.accounts.review(), errands.children)
         return run.summary
 
 

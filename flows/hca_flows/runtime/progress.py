@@ -16,6 +16,11 @@ class Progress:
     def share(self) -> float:
         return self._done / max(self._total(), 1)
 
+    @property
+    def sharing(self) -> int:
+        """How many partitions may be under way at once."""
+        return self.partitions if self._seen > 1 else 1
+
     def note_partition(self) -> None:
         self._seen += 1
 

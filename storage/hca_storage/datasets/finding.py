@@ -52,7 +52,10 @@ def find_inputs(
     unlisted: dict[str, OSError] = {}
     given_masks = masks_in(masks, unlisted, lister)[0] if masks else []
     listings, shards, lists, passed_over = _sort_out(inputs, unlisted)
-    parts = [_photos_in(listings, given_masks), *map(read_list, lists)]
+    parts, known = [_photos_in(listings, given_masks)], set[str]()
+    for source in lists:
+        known.update(file.address for file in parts[-1].files["image"] if file)
+        parts.append(read_list(source, known))
     parts += lister([shard for shard in shards if loose or shard.kind == "zip"])
     shards = [shard for shard in shards if not loose and shard.kind != "zip"]
     for part in parts:

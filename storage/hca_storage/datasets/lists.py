@@ -2,8 +2,11 @@
 
 import codecs
 import csv
+import errno
 import io
+import os
 import posixpath
+from collections.abc import Collection
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,10 +14,9 @@ from hca_storage.datasets.containers.sidecars import plain
 from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.listing import PICTURES, referenced
 from hca_storage.datasets.naming import map_names
-from hca_storage.errors import InputError
 from hca_storage.files.folders import File, is_remote, is_web, read_bytes
 from hca_storage.files.names import safe_name, split_extension
-from hca_storage.files.redaction import redact, unreadable
+from hca_storage.files.redaction import redact
 
 LISTS = {".txt", ".lst", ".csv", ".tsv"}
 PHOTO_COLUMNS = "path", "image_path", "filepath", "file_path", "image_url", "url", "image"
@@ -22,27 +24,36 @@ PHOTO_COLUMNS += "file", "file_name", "filename", "photo"  # type: ignore[assign
 MASK_COLUMNS = "mask", "mask_path", "mask_url", "gt"
 
 
-def read_list(source: File) -> Dataset:
-    """A photo's name is its path below the folder that all of them share."""
+def read_list(source: File, known: Collection[str] = ()) -> Dataset:
+    """A photo's name is its path below the folder that all of them share.
+
+    Addresses that are ``known`` are left out. A file that is no list counts as one failure.
+    """
     try:
         rows = _rows(_text(source), is_table=split_extension(source.name)[1] in (".csv", ".tsv"))
+        found = [referenced(row.pop("image"), source) for row in rows]
+        if not any(map(_may_be_photo, found)):
+            raise ValueError("it names no photos")
     except (csv.Error, ValueError, OSError) as error:
-        cause = unreadable(error) if isinstance(error, OSError) else str(error)
-        raise InputError(redact(f"{source.url} {cause}")) from None
+        cause = error if isinstance(error, OSError) else OSError(errno.EINVAL, str(error))
+        return Dataset([], {"image": []}, unlisted={source.url: cause})
     by_address = {
-        (file := referenced(row.pop("image"), source)).address: (file, row) for row in rows
+        f.address: (f, row) for f, row in zip(found, rows, strict=True) if f.address not in known
     }
-    if not by_address:
-        raise InputError(redact(f"no photos in {source.url}"))
     rows = [row for _, row in by_address.values()]
     photos = _named([file for file, _ in by_address.values()])
     dataset = Dataset(map_names(photos), {"image": list(photos)})
     if any(masks := [row.pop("mask", None) for row in rows]):
         named = iter(_named([referenced(mask, source) for mask in masks if mask]))
         dataset.files["mask"] = [next(named) if mask else None for mask in masks]
-    dataset.details = {key: [plain(row.get(key)) for row in rows] for key in rows[0]}
+    dataset.details = {key: [plain(row.get(key)) for row in rows] for key in next(iter(rows), ())}
     dataset.details["source"] = list(map(redact, by_address))
     return dataset
+
+
+def _may_be_photo(file: File) -> bool:
+    is_named_so = split_extension(file.name)[1] in PICTURES
+    return is_named_so or is_remote(file.address) or os.path.isfile(file.address)  # noqa: PTH113
 
 
 def _text(source: File) -> str:
@@ -69,7 +80,7 @@ def _rows(text: str, is_table: bool) -> list[dict[str, Any]]:
         return [row for row in rows if row["image"]]
     if is_remote(header[0]) or split_extension(header[0])[1] in PICTURES:
         return [{"image": row[0]} for row in cells if row[0]]
-    raise ValueError(f"has no column of photos; call it one of {', '.join(PHOTO_COLUMNS)}")
+    raise ValueError(f"it has no column of photos; call it one of {', '.join(PHOTO_COLUMNS)}")
 
 
 def _named(files: list[File]) -> list[File]:

@@ -14,6 +14,7 @@ from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.listing import CONTAINER, container_kind
 from hca_storage.datasets.naming import map_names, rebased
 from hca_storage.datasets.samples import Sample, samples_of
+from hca_storage.errors import InputError
 from hca_storage.files.folders import UNASKED, File, Place, is_outage
 from hca_storage.files.hashing import digest
 from hca_storage.files.names import safe_name
@@ -83,6 +84,8 @@ def list_shard(shard: Shard) -> Listing:
             if is_outage(shard.file.address, error):
                 raise
             return listing_of([], error.strerror or type(error).__name__, shard)
+        except InputError as error:
+            return listing_of([], str(error), shard)
         damage = "; ".join(container.damage)
     if damage and samples:
         damage += ", so samples may be missing"

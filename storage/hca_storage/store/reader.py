@@ -39,6 +39,9 @@ class StoreReader:
         self._indexes = Indexes(self.folder, writable=False)
         self._inputs = lru_cache(KEPT_TABLES)(partial(read_inputs, self.folder))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoreReader, (self.folder.url,)
+
     def runs(self) -> list[Record]:
         """The record of each run, newest first."""
         return list(self._records())
@@ -177,7 +180,7 @@ class StoreReader:
         except DamagedPackError:
             results = []
         if not results:  # the store may have changed since the index was read
-            del self._indexes[step["recipe"]]
+            self._indexes.pop(step["recipe"], None)
             results = attempt(self._indexes[step["recipe"]])
         if not results:
             raise KeyError(f"{step['stage']!r} failed for that image, or is no longer stored")

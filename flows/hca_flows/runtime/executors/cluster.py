@@ -15,6 +15,7 @@ from hca_flows.errors import BrokenOffError, SetupError
 from hca_flows.options import Options
 from hca_flows.runtime.executors.devices import gpu_workers, has_gpu
 from hca_flows.runtime.executors.job_queue import JobQueue
+from hca_flows.runtime.services.dask_settings import NO_MESSAGE_LOG
 from hca_flows.runtime.services.supervised import SupervisedProcess
 from hca_storage.files.folders import to_url
 from hca_storage.files.redaction import describe_error, redact
@@ -62,6 +63,7 @@ class Cluster(ExitStack):
         import dask
         from prefect_dask.client import PrefectDaskClient
 
+        self.enter_context(dask.config.set(NO_MESSAGE_LOG))
         address, security = self._start()
         try:
             # A client that fails for want of keys would take a minute to close.

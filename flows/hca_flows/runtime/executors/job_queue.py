@@ -8,7 +8,7 @@ from typing import Any
 
 from hca_flows.errors import SetupError
 from hca_flows.options import ClusterOptions
-from hca_flows.runtime.services.dask_preloads import CLOSE_HTTP, NEVER_PAUSE
+from hca_flows.runtime.services.dask_settings import CLOSE_HTTP, NEVER_PAUSE
 from hca_storage.files.redaction import describe_error
 
 GONE_SECONDS = 15  # a job with no worker for this long has ended; a nanny restarts one sooner

@@ -10,7 +10,7 @@ import dask
 from distributed import Nanny, Scheduler, Security
 from distributed.utils import get_mp_context
 
-from hca_flows.runtime.services.dask_preloads import CLOSE_HTTP
+from hca_flows.runtime.services.dask_settings import CLOSE_HTTP, NO_MESSAGE_LOG
 
 LOOPBACK: dict[str, Any] = {
     "host": "127.0.0.1",
@@ -23,6 +23,7 @@ CLIENT_KEYS = "require_encryption", "tls_ca_file", "tls_client_cert", "tls_clien
 async def serve(workers: int, accelerators: list[str], preload: list[str]) -> None:
     dask.config.set(
         {
+            **NO_MESSAGE_LOG,
             # The driver halves a batch whose worker died: that finds the cause, retries do not.
             "distributed.scheduler.allowed-failures": 0,
             "distributed.scheduler.http.routes": [],

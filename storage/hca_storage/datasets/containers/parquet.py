@@ -14,7 +14,6 @@ from hca_storage.datasets.listing import PICTURES, referenced
 from hca_storage.errors import MAX_FILE_BYTES, TOO_LARGE, InputError
 from hca_storage.files.folders import File, Place
 from hca_storage.files.names import safe_name, split_extension
-from hca_storage.files.redaction import redact
 
 PARQUET = "parquet"
 PHOTO_COLUMNS = "image", "img", "photo", "rgb", "jpg", "jpeg", "webp", "png", "saliency"
@@ -56,9 +55,7 @@ class Parquet(Container):
         masks = [name for name in masks if name.lower() == "mask"] or masks
         if (not photos and len(others) != 1) or len(masks) > 1:
             found = f"has pictures in {', '.join(pictures)}" if pictures else "has no pictures"
-            raise InputError(
-                redact(f"{self.file.url} {found}; it needs a column `image`, and may have a `mask`")
-            )
+            raise InputError(f"it {found}; it needs a column `image`, and may have a `mask`")
         return dict(zip(("image", "mask"), [(photos or others)[0], *masks], strict=False))
 
     def members(self) -> Iterator[Member]:

@@ -1,4 +1,7 @@
-"""Scripts that Dask runs in the schedulers and workers that we start."""
+"""Configuration and preload scripts for the Dask processes that we start."""
+
+# Each connection would keep its last thousand messages, and ours hold whole batches.
+NO_MESSAGE_LOG = {"distributed.admin.low-level-log-length": 0}
 
 # Dask cannot be told to open no HTTP server, and that server asks for no credentials.
 CLOSE_HTTP = "def dask_setup(server): server.http_server.stop()"
