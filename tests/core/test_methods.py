@@ -83,9 +83,9 @@ def test_ambiguous_arrays_are_refused(array, reason):
         ("hca-dino", {"sca.sharpness": float("nan")}, "finite"),
         ("hca-dino", {"sca.coherence_floor": 0.9}, "at most 1"),
         ("hca", {"sca.weights.pool6": 1}, "did you mean 'pool"),
-        ("plugins:contrast", {}, "not a subclass"),
+        ("plugins:contrast", {}, "no subclass of Method"),
         ("plugins:WithoutDefault", {}, "cannot load method"),
-        ("nowhere:Method", {}, "PYTHONPATH"),
+        ("nowhere:Method", {}, "install it, or put it in the working folder"),
         ("hca-dina", {}, "did you mean 'hca-dino'"),
     ],
 )

@@ -292,7 +292,7 @@ def test_gc_damage_sweeps_and_nights(shards):
     )
     assert run_night("n.toml").summary.metrics["d/m"] == pytest.approx(first.metrics["plugins:Red"])
     collect_garbage(attach_store(".hca"), older_than=0)
-    assert len(list(Path(".hca/notes").iterdir())) == 3  # the baseline's listings, and its masks'
+    assert len(list(Path(".hca/notes").iterdir())) == 4  # the baseline's: listings, masks, table
 
 
 def test_shards_and_their_outputs_on_s3(s3, shards, tmp_path):

@@ -151,7 +151,7 @@ def test_a_sweep_runs_the_network_once(dataset):
     assert ranking == sorted(ranking, reverse=True)
     assert ranking == pytest.approx([each["max_f"] for each in summary.metrics.values()], abs=1e-6)
     alone = run(dataset, settings={"sca.steps": 3, "sca.sharpness": 5})
-    assert computed(alone).keys() <= {"confidence"}
+    assert computed(alone).keys() <= {"confidence", "measures"}
     assert list(alone.metrics.values()) == [summary.metrics["sca.steps=3 sca.sharpness=5"]]
 
 

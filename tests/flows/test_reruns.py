@@ -128,7 +128,7 @@ def test_code(dataset):
     edit("image/cells.py", "max(2, round(margin", "max(1, round(margin")
     edit("postprocess/guided_filter.py", "only_visible(result,", "only_visible(255 - result,")
     edited = bsca()
-    assert computed(edited) == {"finish": 4, "scores": 4}
+    assert computed(edited) == {"finish": 4, "measures": 4, "scores": 4}
     assert edited["metrics"]["bsca"]["mae"] > 0.7
 
 

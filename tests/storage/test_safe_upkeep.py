@@ -110,7 +110,7 @@ def test_an_s3_outage_invalidates_nothing(dataset, s3, faulty_s3):
             run(dataset, method=METHOD, store=store)
         assert s3.find(f"{store}/manifests") == manifests
     faulty_s3.clear()
-    assert verify(Folder(store)) == {"results": 8, "damaged": []}
+    assert verify(Folder(store)) == {"results": 12, "damaged": []}
 
 
 @pytest.mark.parametrize("code", [errno.ESTALE, errno.EIO])
