@@ -90,7 +90,7 @@ def test_in_a_small_job_faults_are_retried_or_reported():
         save(f"in/{name}.png", scene(0, (72, width))[0])
     summary = run("in", "out", method=METHOD)
     assert [each["file"] for each in summary.failed] == ["broken.png", "deadly.png"]
-    assert summary.failed[0]["reason"] == "contrast failed: ValueError: a lasting fault"
+    assert summary.failed[0]["reason"].startswith("contrast failed: ValueError: a lasting fault (")
     assert list(maps_in("out")) == ["flaky.png"]
 
 
