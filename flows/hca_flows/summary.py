@@ -11,6 +11,7 @@ HEADLINE = {
     "adaptive_f": "adaptive F",
     "mae": "MAE",
     "iou": "IoU",
+    "boundary_iou": "boundary IoU",
     "s_measure": "S",
     "max_e": "max E",
     "weighted_f": "weighted F",

@@ -1,7 +1,7 @@
 """Scores of a map against a mask, with the conventions of PySODMetrics (see docs/evaluation.md).
 
-All but the weighted F-measure are functions of the grey-level histograms of the object and the
-background, so one pass over the pixels serves them all.
+All but the weighted F-measure and boundary IoU are functions of the grey-level histograms of the
+object and the background, so one pass over the pixels serves them all.
 """
 
 import itertools
@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from hca_core.basics.compiling import kernel
+from hca_core.metrics.boundary_iou import boundary_iou
 from hca_core.metrics.mask_classes import IGNORED, OBJECT
 from hca_core.metrics.weighted_f import weighted_f
 from hca_core.stage import Arrays, stage
@@ -34,6 +35,7 @@ PER_IMAGE = (
     "mean_e",
     "adaptive_e",
     "weighted_f",
+    "boundary_iou",
 )
 CURVES = ("precision", "recall", "f", "e")
 LOWER_IS_BETTER = ("mae", "mse")
@@ -74,6 +76,7 @@ def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
     f = (1 + BETA_SQUARED) * precision * recall / (BETA_SQUARED * precision + recall + EPSILON)
     e = _e_measure(hits, false_hits, area, size)
     adaptive, halfway = 256, 257
+    found = (prediction >= lowest_levels[halfway]) & (classes != IGNORED)
     values = {
         "max_f": f[thresholds].max(),
         "mean_f": f[thresholds].mean(),
@@ -88,6 +91,7 @@ def scores(prediction: np.ndarray, mask: np.ndarray) -> Arrays:
         "mean_e": e[thresholds].mean(),
         "adaptive_e": e[adaptive],
         "weighted_f": weighted_f(prediction, levels, classes, counts[0]),
+        "boundary_iou": boundary_iou(found, mask),
     }
     return {
         "values": np.array([values[name] for name in PER_IMAGE]),

@@ -4,9 +4,20 @@ import cv2
 import numpy as np
 import py_sod_metrics as oracle
 import pytest
+from scipy.spatial import KDTree
 
 from hca_core.metrics.scores import PER_IMAGE, scores, summarise
 from support import scene
+
+
+def boundary_iou_by_definition(found, mask):
+    def rim(shape):
+        outside = KDTree(np.argwhere(~np.pad(shape, 1)) - 1)
+        pixels = np.argwhere(shape)
+        near = outside.query(pixels, p=np.inf)[0] <= max(round(0.02 * np.hypot(*shape.shape)), 1)
+        return set(map(tuple, pixels[near]))
+
+    return len(rim(found) & rim(mask)) / max(len(rim(found) | rim(mask)), 1)
 
 
 def reference(pairs):
@@ -48,6 +59,7 @@ def reference(pairs):
         "mean_e": found["em"]["curve"].mean(),
         "adaptive_e": found["em"]["adp"],
         "weighted_f": found["wfm"],
+        "boundary_iou": np.mean([boundary_iou_by_definition(v > 0.5, m) for v, m in prepared]),
     }
 
 
@@ -87,6 +99,15 @@ def test_an_object_on_the_last_row_has_an_s_measure():
     mask = np.arange(12).reshape(3, 4) >= 10
     values = scores.function(mask * np.uint8(255), mask)["values"]
     assert values[PER_IMAGE.index("s_measure")] == pytest.approx(1)
+
+
+def test_boundary_iou_sees_an_outline_that_iou_hardly_does():
+    # The diagonal is 500, so each square's rim is 10 wide, and the two rims share half of that.
+    mask, fat = np.zeros((2, 300, 400), dtype=bool)
+    mask[50:250, 50:250] = fat[45:255, 45:255] = True
+    values = dict(zip(PER_IMAGE, scores.function(fat * np.uint8(255), mask)["values"], strict=True))
+    assert values["iou"] == pytest.approx(200**2 / 210**2)
+    assert values["boundary_iou"] == pytest.approx((200**2 - 190**2) / (210**2 - 180**2))
 
 
 def test_by_hand():

@@ -43,6 +43,20 @@ def test_a_regression_fails_until_it_is_accepted(dataset, webhook, browser):
     assert (len(webhook["/hush"]), len(webhook["/ping"])) == (2, 3)
 
 
+def test_a_metric_that_the_baseline_lacks_fails_the_night_until_it_is_accepted(dataset):
+    write_config()
+    run_night(CONFIG)
+    history = History(attach_store(".hca"), "nightly")
+    baseline = history.baseline()
+    baseline["discs/mine"]["metrics"].remove("boundary_iou")  # as 0.2.0 wrote it
+    history.set_baseline(baseline)
+    assert run_night(CONFIG).regressions == []
+    write_config("metrics = ['boundary_iou']")
+    assert "has no boundary_iou" in run_night(CONFIG).explanation()[0]
+    accept(NightlyConfig.read(CONFIG))
+    assert run_night(CONFIG).regressions == []
+
+
 def test_added_images_are_no_regression_but_a_slow_drift_is(store):
     make_dataset("data", 8)
     write_config("tolerance = 0.2\nmetrics = ['iou']", store=store)

@@ -59,10 +59,12 @@ class Verdict:
     """The images that the baseline lacks."""
     lost: list[str]
     """The baseline's images that were not scored, and did not fail either."""
+    unknown: list[str]
+    """Watched metrics that the baseline lacks, since it is older than they are."""
 
     @property
     def is_regression(self) -> bool:
-        return bool(self.drops or self.lost)
+        return bool(self.drops or self.lost or self.unknown)
 
     def shown(self, series: str) -> Record:
         return {
@@ -70,6 +72,7 @@ class Verdict:
             **{name: getattr(self, name) for name in ("compared", "drops", "changes", "worse")},
             "lost": len(self.lost),
             "lost_names": self.lost[:MOST_WORSE],
+            "unknown": self.unknown,
         }
 
 
@@ -94,9 +97,11 @@ def compare(
         column = list((baseline, tonight)[side]["metrics"]).index(metric)
         return np.array([pair[side]["values"][column] for pair in pairs.values()])
 
+    unknown = [metric for metric in settings.metrics if metric not in baseline["metrics"]]
     losses = {
         metric: (values(metric, 1) - values(metric, 0)) * (1 if metric in LOWER_IS_BETTER else -1)
         for metric in (settings.metrics if pairs else ())
+        if metric not in unknown
     }
     drops = {
         m: float(loss.mean()) for m, loss in losses.items() if loss.mean() > settings.tolerance
@@ -112,7 +117,7 @@ def compare(
             if losses[metric][row] > 0
         ]
     changes = _changes(baseline, tonight, list(pairs.values()), len(added), len(lost))
-    return Verdict(len(pairs), drops, changes, worse, added, lost)
+    return Verdict(len(pairs), drops, changes, worse, added, lost, unknown)
 
 
 def _changes(

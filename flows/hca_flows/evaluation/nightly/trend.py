@@ -63,7 +63,7 @@ def trend_files(
             points = {
                 n: each["metrics"][name][metric]
                 for n, each in enumerate(nights, 1)
-                if name in each["metrics"]
+                if metric in each["metrics"].get(name, ())
             }
             lines[printable(name)] = list(points), list(points.values())
         if lines:

@@ -33,6 +33,11 @@ def explanation(error: str, regressions: list[Record], failed: list[dict[str, st
                 f"Regression in {each['series']}: {each['lost']} of the baseline's images are no "
                 f"longer scored, such as {', '.join(each['lost_names'][:5])}."
             )
+        if each["unknown"]:
+            lines.append(
+                f"The baseline of {each['series']} has no {' or '.join(each['unknown'])}; "
+                "pass --accept to make this night the baseline."
+            )
         lines.append(f"  Changed since the baseline: {'; '.join(each['changes']) or 'unknown'}.")
     if failed:
         lines.append(
