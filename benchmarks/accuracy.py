@@ -1,24 +1,29 @@
 """The tables of docs/results.md. Results stay in the current folder, so a rerun is quick.
 
-python benchmarks/accuracy.py DATA [methods precisions outside_maps]
+python benchmarks/accuracy.py DATA [default ablation methods papers precisions outside_maps]
 """
 
-import csv
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from scipy.stats import spearmanr
+import pandas as pd
 
 import hca_flows
-from common import choose
+from common import HERE, choose, hca
+from hca_flows.evaluation.experiments.runner import experiment
 
-VARIANTS = [("hca-self", quality) for quality in ("best", "balanced", "fast")]
-VARIANTS += [(method, "balanced") for method in ("hca-dino", "hca", "bsca", "deep-salience", "sf")]
+OTHER_METHODS = "hca-dino", "hca", "bsca", "deep-salience", "sf"
 OUTSIDE = "HS", "RC", "DRFI", "IG", "SR"
+TUNED_ON = {  # the photos' and masks' folders, and which photos are the tuning set
+    "ECSSD": ("images", "ground_truth_mask", 5),
+    "DUTS-TE": ("DUTS-TE-Image", "DUTS-TE-Mask", 10),
+}
 
 
 def cell(metrics: dict[str, float]) -> str:
-    return " / ".join(f"{metrics[name]:.3f}"[1:] for name in ("max_f", "adaptive_f", "mae", "iou"))
+    names = "max_f", "adaptive_f", "mae", "iou", "boundary_iou"
+    return " / ".join(f"{metrics[name]:.3f}"[1:] for name in names)
 
 
 def show(summary: hca_flows.Summary) -> None:
@@ -26,29 +31,49 @@ def show(summary: hca_flows.Summary) -> None:
         print(f"| {name} | {cell(metrics)} |", flush=True)
 
 
-def methods(data: Path) -> None:
-    photos, masks = sorted((data / "ECSSD/images").iterdir()), data / "ECSSD/ground_truth_mask"
-    held_out = [photo for number, photo in enumerate(photos) if number % 5]
-    sets = {
-        "ECSSD": (data / "ECSSD", None),
-        "held-out": (held_out, masks),
-        "SED2": (data / "SED2", None),
-    }
-    for method, quality in VARIANTS:
-        cells = []
-        for name, (inputs, their_masks) in sets.items():
-            out = f"{name}/{method}-{quality}"
-            summary = hca_flows.run(
-                inputs, out, masks=their_masks, method=method, quality=quality, quiet=True
-            )
-            cells.append(cell(summary.metrics[method]))
-        print(f"| {method} {quality} | {' | '.join(cells)} |", flush=True)
-    for method in "hca-self", "hca-dino":
-        with Path(f"held-out/{method}-balanced/report/images.csv").open() as file:
-            pairs = [(float(row["confidence"]), float(row["iou"])) for row in csv.DictReader(file)]
-        print(
-            f"Rank correlation of {method}'s confidence with IoU: {spearmanr(pairs).statistic:.2f}"
+def datasets(data: Path, names: list[str]) -> Iterator[tuple[str, object, Path | None]]:
+    """Each one's name, photos and masks; then the same outside its tuning set, if it has one."""
+    for name in names:
+        yield name, data / name, None
+        if name in TUNED_ON:
+            photos, masks, every = TUNED_ON[name]
+            numbered = enumerate(sorted((data / name / photos).iterdir()))
+            yield f"{name} held out", [p for n, p in numbered if n % every], data / name / masks
+
+
+def score(data: Path, names: list[str], method: str, quality: str = "balanced") -> None:
+    for name, photos, masks in datasets(data, names):
+        out = f"{name}/{method}-{quality}"
+        summary = hca_flows.run(
+            photos, out, masks=masks, method=method, quality=quality, quiet=True
         )
+        table = pd.read_parquet(f"{out}/report/images.parquet", columns=["confidence", "iou"])
+        rank = table.confidence.astype(float).corr(table.iou, method="spearman")
+        figures = f"{cell(summary.metrics[method])} | confidence's rank correlation {rank:.2f}"
+        print(f"| {method} {quality} | {name} | {figures} |", flush=True)
+
+
+def default(data: Path) -> None:
+    for quality in "balanced", "best", "fast":
+        score(data, ["SED2", "ECSSD", "DUTS-TE"], "hca-self", quality)
+
+
+def ablation(data: Path) -> None:
+    for name in TUNED_ON:
+        for row in experiment("ablation", data / name, f"{name}/ablation", quiet=True)[0]:
+            print(f"| {row['variant']} | {name} | {cell(row)} |", flush=True)
+
+
+def methods(data: Path) -> None:
+    for method in OTHER_METHODS:
+        score(data, ["SED2", "ECSSD"], method)
+
+
+def papers(data: Path) -> None:
+    for name in "hca-journal", "hca-literal":
+        config = HERE.parent / f"flows/examples/{name}.toml"
+        summary = hca("run", data / "ECSSD", "--out", name, "--config", config)[1]
+        print(f"| {name} | ECSSD | {cell(summary['metrics']['hca'])} |", flush=True)
 
 
 def precisions(data: Path) -> None:
@@ -78,5 +103,6 @@ def outside_maps(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    for benchmark in choose([methods, precisions, outside_maps], sys.argv[2:]):
+    tables = [default, ablation, methods, papers, precisions, outside_maps]
+    for benchmark in choose(tables, sys.argv[2:]):
         benchmark(Path(sys.argv[1]).absolute())

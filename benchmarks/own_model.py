@@ -23,7 +23,7 @@ TRIAL = 100  # photos on which the script's batch size and loader are chosen
 
 
 def encoder_decoder(width: int) -> nn.Module:
-    """Untrained, which costs the same. At a width of 32 it is about a fifth of U²-Netp's work."""
+    """Untrained, which costs the same. It is small, so our overheads show."""
 
     def block(before: int, after: int, stride: int = 1) -> list[nn.Module]:
         return [nn.Conv2d(before, after, 3, stride, 1), nn.BatchNorm2d(after), nn.ReLU()]

@@ -69,13 +69,20 @@ class Automata(Method):
         return working_copy(self.image, image=IMAGE)
 
     def evolve(self, working: Node, inputs: dict[str, Node]) -> Node:
-        lab = lab_grid(self.grid, working=working)
+        maps = self.fused(lab_grid(self.grid, working=working), inputs)
+        coarse = cca(self.cca, layers=maps) if len(maps) > 1 else maps[0]
+        return finish(self.finish, coarse=coarse, working=working, image=IMAGE, rgba=RGBA)
+
+    def fused(self, lab: Node, inputs: dict[str, Node]) -> list[Node]:
+        """The maps that CCA fuses."""
         maps = []
         for scale in sorted(set(self.superpixels.scales)):
             labels = superpixels(self.superpixels.at(scale), lab=lab, label=str(scale))
-            maps.append(sca(self.sca, labels=labels, lab=lab, label=str(scale), **inputs))
-        coarse = cca(self.cca, layers=maps) if len(maps) > 1 else maps[0]
-        return finish(self.finish, coarse=coarse, working=working, image=IMAGE, rgba=RGBA)
+            maps.append(sca(self.sca_at(scale), labels=labels, lab=lab, label=str(scale), **inputs))
+        return maps
+
+    def sca_at(self, scale: int) -> ScaSettings:
+        return self.sca
 
 
 class GuidedAutomata(Automata):

@@ -11,13 +11,13 @@ import numpy as np
 from pydantic import Field
 
 from hca_core.basics.compiling import kernel
-from hca_core.basics.scaling import from_grey, min_max, sigmoid, to_grey
+from hca_core.basics.scaling import from_grey, log_odds, min_max, sigmoid, to_grey
 from hca_core.image.proportions import check_map
 from hca_core.resizing import resize
 from hca_core.settings import Settings
 from hca_core.stage import stage
 
-MARGIN = 0.001  # keeps the log-odds of 0 and 1 finite
+MARGIN = 0.001  # the authors' program scales each layer to this far from 0 and 1
 
 
 class CcaSettings(Settings):
@@ -50,8 +50,8 @@ def cuboid_automaton(maps: Sequence[np.ndarray], settings: CcaSettings | None = 
     for index, layer in enumerate(layers):
         if settings.rescale:
             layer[:] = (layer - layer.min() + MARGIN) / (np.ptp(layer) + 2 * MARGIN)
-        thresholds[index] = _log_odds(np.float32(_otsu_threshold(layer)))
-        layer[:] = _log_odds(layer)
+        thresholds[index] = log_odds(np.float32(_otsu_threshold(layer)))
+        layer[:] = log_odds(layer)
     for _ in range(settings.steps):
         _vote(layers, thresholds, settings.vote, settings.neighbours == "cuboid")
     scaled = min_max if settings.rescale else np.asarray
@@ -59,11 +59,6 @@ def cuboid_automaton(maps: Sequence[np.ndarray], settings: CcaSettings | None = 
     for layer in layers:
         total += scaled(sigmoid(layer))
     return scaled(total / len(layers))
-
-
-def _log_odds(probability: np.ndarray | np.float32) -> np.ndarray:
-    clipped = np.clip(probability, MARGIN / 2, 1 - MARGIN / 2)
-    return np.log(clipped / (1 - clipped))
 
 
 def _otsu_threshold(layer: np.ndarray) -> float:
@@ -76,13 +71,13 @@ def _otsu_threshold(layer: np.ndarray) -> float:
 
 
 @kernel()
-def _vote(log_odds: np.ndarray, thresholds: np.ndarray, vote: float, cuboid: bool) -> None:
-    layers, rows, columns = log_odds.shape
+def _vote(odds: np.ndarray, thresholds: np.ndarray, vote: float, cuboid: bool) -> None:
+    layers, rows, columns = odds.shape
     tally = np.zeros((rows, columns), dtype=np.int16)
     for layer in range(layers):
         for row in range(rows):
             for column in range(columns):
-                tally[row, column] += 1 if log_odds[layer, row, column] >= thresholds[layer] else -1
+                tally[row, column] += 1 if odds[layer, row, column] >= thresholds[layer] else -1
     heard = np.empty(columns, dtype=np.int16)
     for row in range(rows):
         heard[:] = tally[row]
@@ -93,8 +88,8 @@ def _vote(log_odds: np.ndarray, thresholds: np.ndarray, vote: float, cuboid: boo
                 heard[column] += above[column] + below[column] + sides
         for layer in range(layers):
             for column in range(columns):
-                own = 1 if log_odds[layer, row, column] >= thresholds[layer] else -1
-                log_odds[layer, row, column] += vote * (heard[column] - own)
+                own = 1 if odds[layer, row, column] >= thresholds[layer] else -1
+                odds[layer, row, column] += vote * (heard[column] - own)
 
 
 @stage("cca", cost_ms=2, picture="map")

@@ -20,12 +20,13 @@ from hca_core.metrics.mask_conventions import Convention
 from hca_core.metrics.scores import scores
 from hca_core.postprocess import exports, objects
 from hca_core.postprocess.confidence import agreement_of
-from hca_core.priors.training import cropped_view, target
+from hca_core.priors.views import cropped_view, pasted_view, target
 from hca_core.resizing import resize
 from hca_core.stage import IMAGE, MASK, OPAQUE, ORIENTATION, RGBA, Source, walk
 from hca_flows.plan.code import LOCK_FILE, released
 from hca_flows.plan.decoders import DECODERS
 from hca_flows.plan.fingerprint import fingerprint
+from hca_storage.files.hashing import digest
 
 REFERENCE = Path(__file__).parent / "fixtures/stage-outputs.npz"
 MAP = Source("map", "map")
@@ -76,44 +77,43 @@ def graphs():
             if hasattr(sections.get(k.split(".")[0]), k.split(".")[1])
         }
         method = method.updated(fitting)
-        yield name, method.graph()
+        yield method.graph()
         if name == "hca-dino":
-            yield "refine", method.refine(MAP)
+            yield method.refine(MAP)
         if name == "bsca":
             saliency, working, confidence = method.graph(), method.working(), method.confidence()
     both = {"image": IMAGE, "saliency": saliency}
     truth = ground_truth(Convention(), mask=MASK)
     mask = aligned(AlignmentSettings(), prediction=saliency, truth=truth, orientation=ORIENTATION)
-    yield from {
-        "confidence": confidence,
-        "agreement": agreement_of([saliency, MAP]),
-        "scores": scores(prediction=saliency, mask=mask),
-        "binary": exports.binary_mask(saliency=saliency),
-        "cutout": exports.cutout(**both, rgba=RGBA),
-        "overlay": exports.overlay(**both),
-        "crop": exports.crop(exports.CropSettings(), **both),
-        "boxes": exports.draw_boxes(image=IMAGE, boxes=objects.boxes(saliency=saliency)),
-        "instances": objects.instances(saliency=saliency),
-        "model": configure("tiny_networks:untrained", {"model.size": 32}).graph(),
-        "measures": objects.measures(saliency=saliency),
-        "view": cropped_view(working=working),
-        "target": target(teacher=saliency, cropped_like=working),
-    }.items()
+    yield from [
+        confidence,
+        agreement_of([saliency, MAP]),
+        scores(prediction=saliency, mask=mask),
+        exports.binary_mask(saliency=saliency),
+        exports.cutout(**both, rgba=RGBA),
+        exports.overlay(**both),
+        exports.crop(exports.CropSettings(), **both),
+        exports.draw_boxes(image=IMAGE, boxes=objects.boxes(saliency=saliency)),
+        objects.instances(saliency=saliency),
+        objects.measures(saliency=saliency),
+        configure("tiny_networks:untrained", {"model.size": 32}).graph(),
+        target(teacher=saliency, view=cropped_view(working=working)),
+        target(teacher=saliency, view=pasted_view(working=working, teacher=saliency)),
+    ]
 
 
-def compute(reference):
-    """(function, name, output) for each call.
+def compute(reference, renewing=False):
+    """(function, name, output) for each call, which is named by its settings and inputs.
 
     A stage is given its inputs' reference outputs, so that a change shows only where it is made.
+    When ``renewing`` the reference, it is given the new ones of those that have changed.
     """
-    values, seen = {}, set()
+    values, names = {}, {}
 
     def reported(function, name, output, given):
-        expected = reference.get(name)
-        values.setdefault(
-            given, expected if expected is not None and agree(output, expected) else output
-        )
-        return function, name, output
+        is_kept = name in reference and (not renewing or agree(output, reference[name]))
+        values.setdefault(given, reference[name] if is_kept else output)
+        return function, name, reference[name] if is_kept and renewing else output
 
     for kind, contents in sample_files().items():
         for number, content in enumerate(contents):
@@ -121,13 +121,12 @@ def compute(reference):
             yield reported(DECODERS[kind], f"{kind} {number}", output, kind)
     values |= {source: values[source.kind] for source in (IMAGE, MASK, MAP, ORIENTATION)}
     values[RGBA] = OPAQUE
-    for graph, last in graphs():
-        for position, node in enumerate(walk(last)):
-            if node not in seen:
-                seen.add(node)
-                (output,) = node.compute([[values[parent] for parent in node.parents]], "cpu")
-                name = f"{graph} {position} {node.stage.function.__name__}"
-                yield reported(node.stage.function, name, output, node)
+    for node in walk(*graphs()):
+        settings = node.settings and node.settings.model_dump_json(exclude={"builder"})
+        given = [names.get(parent, parent) for parent in node.parents]
+        name = names[node] = f"{node.stage.function.__name__} {digest(f'{settings} {given}')[:8]}"
+        (output,) = node.compute([[values[parent] for parent in node.parents]], "cpu")
+        yield reported(node.stage.function, name, output, node)
 
 
 def agree(output, expected):
@@ -154,31 +153,39 @@ def read_reference():
 
 
 def changed_functions(calls, reference):
-    return {
-        function.__name__
-        for function, name, output in calls
-        if name not in reference or not agree(output, reference[name])
+    """Those that give other outputs, or that were edited and have no call left to compare."""
+    compared = {function for function, name, _ in calls if name in reference}
+    edited = {
+        function
+        for function, _, _ in calls
+        if fingerprint(function).digest != released().get(function.__name__, {}).get("fingerprint")
     }
+    differing = {
+        function
+        for function, name, output in calls
+        if name in reference and not agree(output, reference[name])
+    }
+    return {function.__name__ for function in differing | (edited - compared)}
 
 
 def lock():
     reference = read_reference()
     calls = list(compute(reference))
-    changed, entries, arrays = changed_functions(calls, reference), {}, {}
-    for function, name, output in calls:
+    changed, entries = changed_functions(calls, reference), {}
+    for function in {function for function, _, _ in calls}:
         found, before = fingerprint(function), released().get(function.__name__, {"version": 0})
         entries[function.__name__] = {
             "version": before["version"] + (function.__name__ in changed),
             "fingerprint": found.digest,
             "modules": sorted(found.modules.values()),
         }
-        kept = output if function.__name__ in changed else reference[name]
-        arrays |= (
-            {f"{name}:{k}": v for k, v in kept.items()} if isinstance(kept, dict) else {name: kept}
-        )
     lines = (f"  {json.dumps(name)}: {json.dumps(entries[name])}" for name in sorted(entries))
     LOCK_FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    if changed:
+    if changed or reference.keys() != {name for _, name, _ in calls}:
+        arrays = {}
+        for _, name, output in compute(reference, renewing=True):
+            parts = output if isinstance(output, dict) else {"": output}
+            arrays |= {f"{name}:{part}": array for part, array in parts.items()}
         np.savez_compressed(REFERENCE, **arrays)
     print(f"New versions, for the changelog: {', '.join(sorted(changed)) or 'none'}")
 

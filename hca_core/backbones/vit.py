@@ -15,8 +15,10 @@ from hca_core.weights import WeightsError
 if TYPE_CHECKING:
     import torch
 
+FEWEST_PATCHES = 64
+
 Architecture = Annotated[str, Field(pattern=r"^vit_\w+(\.\w+)?$")]
-Patches = Annotated[int, Field(ge=64, le=4096)]
+Patches = Annotated[int, Field(ge=FEWEST_PATCHES, le=4096)]
 
 TIMM_WEIGHTS = re.compile(r"hf://timm/(vit_\w+)\.(\w+)")
 SELF_SUPERVISED = "dino", "lvd142m"  # the tags that a name without one stands for

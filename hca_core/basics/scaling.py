@@ -2,6 +2,8 @@
 
 import numpy as np
 
+LEAST_PROBABILITY = 0.0005  # keeps the log-odds of 0 and 1 finite
+
 
 def min_max(values: np.ndarray) -> np.ndarray:
     """Stretch to [0, 1]. Values that differ only by rounding become zeros."""
@@ -13,6 +15,11 @@ def min_max(values: np.ndarray) -> np.ndarray:
 
 def sigmoid(values: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * values)
+
+
+def log_odds(probability: np.ndarray | np.float32) -> np.ndarray:
+    clipped = np.clip(probability, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    return np.log(clipped / (1 - clipped))
 
 
 def to_grey(values: np.ndarray) -> np.ndarray:

@@ -29,6 +29,17 @@ def working_copy(settings: ImageSettings, image: np.ndarray) -> Arrays:
     }
 
 
+def cropped(working: Arrays, spans: np.ndarray) -> Arrays:
+    """A window, from the start to the end of each axis. Its margins are of the whole photo."""
+    pixels, outer = working["pixels"], working["margins"].reshape(2, 2)
+    (top, bottom), (left, right), sizes = *spans, np.array(pixels.shape[:2])
+    inner = np.column_stack([spans[:, 0], sizes - spans[:, 1]]) / sizes[:, None]
+    return {
+        "pixels": np.ascontiguousarray(pixels[top:bottom, left:right]),
+        "margins": (outer + inner * (1 - outer.sum(axis=1, keepdims=True))).ravel(),
+    }
+
+
 def inside_frame(array: np.ndarray, margins: np.ndarray) -> np.ndarray:
     """A view of the part of a photo or map, of any size, that the working copy shows."""
     rows, columns = array.shape[:2]

@@ -1,16 +1,27 @@
 """``hca-self``: the automata on DINOv2's features and a prior learnt from unlabelled photos."""
 
+from pydantic import Field
+
 from hca_core.automata import GuidedAutomata
 from hca_core.backbones.dinov2 import TokenSettings, token_features
 from hca_core.backbones.directions import directions
+from hca_core.cca import CcaSettings
 from hca_core.image.superpixels import SuperpixelSettings
 from hca_core.postprocess.guided_filter import FinishSettings
 from hca_core.priors.learned import LearnedPriorSettings, learned_prior, read_prior
+from hca_core.priors.subject import SubjectSettings, subject
 from hca_core.priors.zoom import ZoomSettings, both_passes, zoomed
 from hca_core.sca import ScaSettings
-from hca_core.settings import SettingsError
+from hca_core.settings import Settings, SettingsError
 from hca_core.stage import Node
 from hca_core.weights import WeightsError, hash_of_weights
+
+
+class LayerSettings(Settings):
+    prior: bool = True
+    """Give CCA the prior as a layer, beside each scale's map."""
+    colour_from: int = Field(default=1000, ge=0)
+    """From this many superpixels, which are then finer than patches, SCA compares colour alone."""
 
 
 class HcaSelf(GuidedAutomata):
@@ -23,19 +34,29 @@ class HcaSelf(GuidedAutomata):
 
     features: TokenSettings = TokenSettings()
     prior: LearnedPriorSettings = LearnedPriorSettings()
+    subject: SubjectSettings = SubjectSettings()
     superpixels: SuperpixelSettings = SuperpixelSettings(scales=(300, 600, 1200))
     sca: ScaSettings = ScaSettings(steps=4, sharpness=40, weights={"lab": 0.5, "tokens": 0.5})
-    finish: FinishSettings = FinishSettings(steepness=20)
+    layers: LayerSettings = LayerSettings()
+    cca: CcaSettings = CcaSettings(vote=0.02)
+    finish: FinishSettings = FinishSettings(steepness=20, midpoint=0.45)
     zoom: ZoomSettings = ZoomSettings()
 
     def graph(self) -> Node:
-        first = super().graph()
+        working = self.working()
+        first = self.evolve(working, self._of_subject(working))
         if not self.zoom.enabled:
             return first
-        closer = zoomed(self.zoom, working=self.working(), first=first)
-        inputs = self.updated({"features.patches": self.zoom.patches}).inputs(closer)
+        closer = zoomed(self.zoom, working=working, first=first)
+        inputs = self.updated({"features.patches": self.zoom.patches})._of_subject(closer)
         prior = both_passes(self.zoom, first=first, second=inputs["prior"], working=closer)
         return self.evolve(closer, {**inputs, "prior": prior})
+
+    def _of_subject(self, working: Node) -> dict[str, Node]:
+        """``refine`` does without this, since there the given map chooses the subject."""
+        inputs = self.inputs(working)
+        chosen = subject(self.subject, prior=inputs["prior"], layers=inputs["layers"])
+        return {**inputs, "prior": chosen}
 
     def inputs(self, working: Node) -> dict[str, Node]:
         self._check_backbone()
@@ -44,6 +65,14 @@ class HcaSelf(GuidedAutomata):
             "layers": directions(features=features),
             "prior": learned_prior(self.prior, features=features),
         }
+
+    def fused(self, lab: Node, inputs: dict[str, Node]) -> list[Node]:
+        return [*super().fused(lab, inputs), *[inputs["prior"]] * self.layers.prior]
+
+    def sca_at(self, scale: int) -> ScaSettings:
+        if scale < self.layers.colour_from:
+            return self.sca
+        return self.sca.model_copy(update={"weights": {"lab": 1.0}})
 
     def _check_backbone(self) -> None:
         """A prior reads one network's features, and would make nonsense of another's."""

@@ -1,11 +1,14 @@
-"""A prior learnt without labels: a small perceptron on each patch, which ``hca fit`` trains.
+"""A prior learnt without labels: a small network on the patches, the head that ``hca fit`` trains.
 
-It sees a patch's tokens and the photo's mean token, and rates a few cells within the patch.
+Each patch starts from its own tokens and the photo's mean token. In each layer it is compared with
+the photo's subject, and then with its neighbours. Last, it rates a few cells within itself.
 """
 
+import itertools
 import json
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,19 +21,70 @@ from hca_core.stage import Arrays, stage
 from hca_core.weights import WeightsError, WeightsSettings, locate_weights
 
 METADATA_KEY = "hca-saliency prior"
+POOLS = 4
+NEIGHBOURS = list(itertools.product(range(3), repeat=2))
 
 
 class LearnedPriorSettings(WeightsSettings):
-    weights: str = "shipped://msra.safetensors"
+    weights: str = "shipped://duts.safetensors"
     """A file made by `hca fit`. Its content is in the key."""
 
 
-def logits(head: dict[str, Any], tokens: Any, context: Any) -> Any:
-    """(rows, columns, channels) to (rows × k, columns × k), in numpy or in torch."""
-    hidden = (tokens @ head["patch"] + context @ head["context"] + head["hidden_bias"]).clip(min=0)
+def shapes_of_head(
+    channels: int, hidden: int, layers: int, cells: int
+) -> dict[str, tuple[int, ...]]:
+    layer = {
+        "attention": (hidden, POOLS),
+        "subject": (POOLS * hidden, 2 * hidden),
+        "compare": (hidden, hidden),
+        "compare_bias": (hidden,),
+        "after_subject": (hidden, hidden),
+        "kernel": (len(NEIGHBOURS), hidden),
+        "kernel_bias": (hidden,),
+        "after_neighbours": (hidden, hidden),
+    }
+    return {
+        "patch": (channels, hidden),
+        "context": (channels, hidden),
+        "hidden_bias": (hidden,),
+        **{f"{number}.{name}": shape for number in range(layers) for name, shape in layer.items()},
+        "output": (hidden, cells**2),
+        "output_bias": (cells**2,),
+    }
+
+
+def logits(head: dict[str, Any], tokens: Any, context: Any, xp: ModuleType = np) -> Any:
+    """(rows, columns, channels) to (rows × k, columns × k). ``xp`` is numpy, or torch to train."""
+    (rows, columns), side = tokens.shape[:2], round(len(head["output_bias"]) ** 0.5)
+    start = context @ head["context"] + head["hidden_bias"]
+    hidden = (tokens.reshape(rows * columns, -1) @ head["patch"] + start).clip(min=0)
+    for number in range(sum(name.endswith(".kernel") for name in head)):
+        layer = {name.removeprefix(f"{number}."): array for name, array in head.items()}
+        hidden = hidden + _beside_subject(layer, hidden, xp)
+        hidden = hidden + _beside_neighbours(layer, hidden.reshape(rows, columns, -1), xp)
     cells = hidden @ head["output"] + head["output_bias"]
-    (rows, columns), side = tokens.shape[:2], round(cells.shape[2] ** 0.5)
     return cells.reshape(rows, columns, side, side).swapaxes(1, 2).reshape(rows * side, -1)
+
+
+def _beside_subject(layer: dict[str, Any], patches: Any, xp: ModuleType) -> Any:
+    """Attention pools what stands out in the photo, and that scales and shifts every patch."""
+    scores = patches @ layer["attention"]
+    shares = xp.exp(scores - xp.amax(scores, 0))
+    pooled = (shares / shares.sum(0)).T @ patches
+    gain, shift = (pooled.reshape(-1) @ layer["subject"]).reshape(2, -1)
+    compared = (patches @ layer["compare"] + layer["compare_bias"]) * (1 + gain) + shift
+    return compared.clip(min=0) @ layer["after_subject"]
+
+
+def _beside_neighbours(layer: dict[str, Any], grid: Any, xp: ModuleType) -> Any:
+    """A 3 × 3 convolution of each channel alone, and then a mix of the channels."""
+    rows, columns, channels = grid.shape
+    padded = xp.zeros((rows + 2, columns + 2, channels), dtype=grid.dtype)
+    padded[1:-1, 1:-1] = grid
+    heard = layer["kernel_bias"]
+    for (top, left), weights in zip(NEIGHBOURS, layer["kernel"], strict=True):
+        heard = heard + padded[top : top + rows, left : left + columns] * weights
+    return heard.clip(min=0).reshape(-1, channels) @ layer["after_neighbours"]
 
 
 def encode_prior(head: Arrays, description: dict[str, Any]) -> bytes:
@@ -54,7 +108,7 @@ def _read(path: Path, version: object) -> tuple[Arrays, dict[str, Any]]:
         raise WeightsError(f"{path} is not a prior made by `hca fit`") from error
 
 
-@stage("prior", cost_ms=2, picture="map")
+@stage("prior", cost_ms=4, picture="map")
 def learned_prior(settings: LearnedPriorSettings, features: Arrays) -> np.ndarray:
     head, _ = read_prior(settings.weights)
     tokens = dequantise(features, "tokens")

@@ -1,33 +1,37 @@
 """Training the learned prior on our own maps. No mask is involved."""
 
 import itertools
-import zlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 
 from hca_core.basics.results import dequantise
 from hca_core.basics.scaling import from_grey
-from hca_core.priors.learned import logits
-from hca_core.resizing import resize, shape_with_area
+from hca_core.priors.learned import logits, shapes_of_head
+from hca_core.resizing import resize
 from hca_core.settings import Settings
-from hca_core.stage import Arrays, stage
+from hca_core.stage import Arrays
 
-TARGET_PIXELS = 16_000
-CROP_SIDES = 0.55, 0.85
+if TYPE_CHECKING:
+    import torch
+
 STATISTICS_FROM = 64  # examples
+MOST_GRADIENT = 0.25  # its norm, for each view in a batch
 
 Example = tuple[Arrays, np.ndarray]  # stored features, and the map to learn
 
 
 class FitSettings(Settings):
-    steps: int = Field(default=1200, ge=1, le=10**6)
+    steps: int = Field(default=3000, ge=1, le=10**6)
     """Updates of the head. Time grows with this, and not with the collection."""
     batch: int = Field(default=8, ge=1, le=256)
     """Views of photos in an update."""
-    hidden: int = Field(default=256, ge=4, le=1024)
-    """Units in the hidden layer."""
+    hidden: int = Field(default=128, ge=4, le=1024)
+    """Channels of each patch inside the head."""
+    layers: int = Field(default=2, ge=0, le=8)
+    """How often each patch is compared with the photo's subject and with its own neighbours."""
     cells: int = Field(default=3, ge=1, le=8)
     """The head rates this many cells a side within each patch."""
     learning_rate: float = Field(default=0.002, gt=0, le=1)
@@ -40,30 +44,10 @@ class FitSettings(Settings):
     """Of the first weights, the order of the photos and the dropout."""
 
 
-def _crop(array: np.ndarray, working: Arrays) -> np.ndarray:
-    """A mirrored window that depends only on the photo. Cutting objects teaches the border."""
-    random = np.random.default_rng(zlib.crc32(working["pixels"].tobytes()))
-    side = random.uniform(*CROP_SIDES)
-    (top, left), size = random.uniform(0, 1 - side, 2) * array.shape[:2], np.array(array.shape[:2])
-    rows, columns = np.ceil(size * side).astype(int)
-    return array[int(top) : int(top) + rows, int(left) : int(left) + columns][:, ::-1].copy()
-
-
-@stage("view", stored=False, cost_ms=1)
-def cropped_view(working: Arrays) -> Arrays:
-    return {**working, "pixels": _crop(working["pixels"], working)}
-
-
-@stage("target", cost_ms=1)
-def target(teacher: np.ndarray, cropped_like: Arrays | None = None) -> np.ndarray:
-    grey = teacher if cropped_like is None else _crop(teacher, cropped_like)
-    return resize(grey, shape_with_area(grey.shape, TARGET_PIXELS))
-
-
 def fit_head(examples: Iterator[Example], settings: FitSettings) -> Arrays:
-    """Train on an endless stream of examples, with cross-entropy plus the Jaccard loss."""
+    """Train on an endless stream of examples."""
     import torch
-    from torch.nn import functional
+    from torch.nn.functional import dropout
 
     first = list(itertools.islice(examples, STATISTICS_FROM))
     grids = (dequantise(features, "tokens") for features, _ in first)
@@ -72,30 +56,21 @@ def fit_head(examples: Iterator[Example], settings: FitSettings) -> Arrays:
     stream = itertools.chain(first, examples)
 
     torch.manual_seed(settings.seed)
-    channels, hidden, cells = len(mean), settings.hidden, settings.cells
-    shapes = {
-        "patch": (channels, hidden),
-        "context": (channels, hidden),
-        "output": (hidden, cells**2),
-    }
-    head = {name: torch.randn(shape) / (3 * shape[0]) ** 0.5 for name, shape in shapes.items()}
-    head |= {"hidden_bias": torch.zeros(hidden), "output_bias": torch.zeros(cells**2)}
-    parameters = [tensor.requires_grad_() for tensor in head.values()]
-    optimiser = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay)
+    shapes = shapes_of_head(len(mean), settings.hidden, settings.layers, settings.cells)
+    head = {name: _first_weights(shape).requires_grad_() for name, shape in shapes.items()}
+    optimiser = torch.optim.AdamW(head.values(), weight_decay=settings.weight_decay, fused=True)
     cycle = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, settings.learning_rate, settings.steps + 1
     )
     for _ in range(settings.steps):
         for features, grey in itertools.islice(stream, settings.batch):
             tokens = torch.from_numpy((dequantise(features, "tokens") - mean) / deviation)
-            context = functional.dropout(tokens.mean((0, 1)), 3 * settings.dropout)
-            guess = logits(
-                head, tokens * functional.dropout(torch.ones(channels), settings.dropout), context
-            )
-            wanted = torch.from_numpy(resize(from_grey(grey), guess.shape))
-            overlap = (guess.sigmoid() * wanted).sum()
-            jaccard = overlap / (guess.sigmoid().sum() + wanted.sum() - overlap + 1e-6)
-            (functional.binary_cross_entropy_with_logits(guess, wanted) - jaccard).backward()
+            context = dropout(tokens.mean((0, 1)), 3 * settings.dropout)
+            kept = dropout(torch.ones(len(mean)), settings.dropout)
+            guess = logits(head, tokens * kept, context, torch)
+            _loss(guess, torch.from_numpy(resize(from_grey(grey), guess.shape))).backward()
+        # Layers multiply their inputs, so without this one bad batch can wreck the head.
+        torch.nn.utils.clip_grad_norm_(head.values(), settings.batch * MOST_GRADIENT)
         optimiser.step()
         optimiser.zero_grad()
         cycle.step()
@@ -105,3 +80,19 @@ def fit_head(examples: Iterator[Example], settings: FitSettings) -> Arrays:
         arrays[name] /= deviation[:, None]
         arrays["hidden_bias"] -= mean @ arrays[name]
     return arrays
+
+
+def _first_weights(shape: tuple[int, ...]) -> "torch.Tensor":
+    import torch
+
+    return torch.randn(shape) / (3 * shape[0]) ** 0.5 if shape[1:] else torch.zeros(shape)
+
+
+def _loss(guess: "torch.Tensor", wanted: "torch.Tensor") -> "torch.Tensor":
+    """Cross-entropy less the soft IoU, in which a small subject counts as much as a large one."""
+    from torch.nn.functional import binary_cross_entropy_with_logits
+
+    found = guess.sigmoid()
+    overlap = (found * wanted).sum()
+    soft_iou = overlap / (found.sum() + wanted.sum() - overlap + 1e-6)
+    return binary_cross_entropy_with_logits(guess, wanted) - soft_iou

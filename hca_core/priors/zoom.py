@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from hca_core.basics.scaling import from_grey, to_grey
-from hca_core.image.working_copy import inside_frame
+from hca_core.image.working_copy import cropped, inside_frame
 from hca_core.resizing import resize
 from hca_core.settings import Settings
 from hca_core.stage import Arrays, stage
@@ -26,16 +26,9 @@ class ZoomSettings(Settings):
 
 @stage("zoom", stored=False, cost_ms=1)
 def zoomed(settings: ZoomSettings, working: Arrays, first: np.ndarray) -> Arrays:
-    """A working copy, whose margins are relative to the whole photo."""
-    pixels, outer = working["pixels"], working["margins"].reshape(2, 2)
-    found = resize(inside_frame(first, working["margins"]), pixels.shape) > FAINT
-    spans = np.array([_span(found.max(axis=axis), settings.margin) for axis in (1, 0)])
-    (top, bottom), (left, right), sizes = *spans, np.array(found.shape)
-    inner = np.column_stack([spans[:, 0], sizes - spans[:, 1]]) / sizes[:, None]
-    return {
-        "pixels": np.ascontiguousarray(pixels[top:bottom, left:right]),
-        "margins": (outer + inner * (1 - outer.sum(axis=1, keepdims=True))).ravel(),
-    }
+    found = resize(inside_frame(first, working["margins"]), working["pixels"].shape) > FAINT
+    spans = [_span(found.max(axis=axis), settings.margin) for axis in (1, 0)]
+    return cropped(working, np.array(spans))
 
 
 def _span(occupied: np.ndarray, margin: float) -> tuple[int, int]:

@@ -187,7 +187,7 @@ def test_the_trend_names_the_checkpoint_settings_and_commit(dataset):
     page = Path("out/trend.html").read_text()
     assert subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)[:12] in page
     assert "hca-self: sca.steps = 3" in page
-    assert re.search(r"msra\.safetensors \(\w{10}\)", page)
+    assert re.search(r"duts\.safetensors \(\w{10}\)", page)
     assert re.search(r"/predictions \(\w{10}\)", page)
 
 

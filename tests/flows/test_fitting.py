@@ -11,12 +11,15 @@ from hca_core.postprocess.confidence import soft_iou
 from hca_core.weights import locate_weights
 from hca_flows import fit, run
 from hca_storage import InputError, open_store
+from hca_storage.store.format import attach_store
+from hca_storage.store.gc import collect_garbage
 from support import computed, load, make_dataset, save, scene
 
 SMALL = {
     "fit": {"steps": 30, "hidden": 16},
     "features.patches": 100,
-    "teacher.features.patches": 200,
+    "teacher.features.patches": 100,
+    "teacher.zoom.patches": 100,
 }
 
 
@@ -24,6 +27,7 @@ SMALL = {
 def test_a_fitted_prior_is_cached_seeded_and_finds_new_objects(dataset):
     first = fit(dataset, "a.safetensors", settings=SMALL)
     assert (computed(first)["fit"], first.metrics) == (4, {})
+    collect_garbage(attach_store(".hca"))
     assert computed(fit(dataset, "a.safetensors", settings=SMALL)) == {}
     fit(dataset / "images", "b.safetensors", settings=SMALL, store="other")
     assert Path("a.safetensors").read_bytes() == Path("b.safetensors").read_bytes()
@@ -33,6 +37,8 @@ def test_a_fitted_prior_is_cached_seeded_and_finds_new_objects(dataset):
     assert computed(fit(dataset, "a.safetensors", settings={**SMALL, "fit.seed": 1})) == {"fit": 4}
     rerun = computed(run(unseen, settings=own, dry_run=True))
     assert ("prior" in rerun, "features" in rerun) == (True, False)
+    collect_garbage(attach_store(".hca"), older_than=0)
+    assert not list(Path(".hca/manifests").glob("fit-*/*"))
 
 
 def test_another_file_is_not_overwritten(dataset):
@@ -60,11 +66,13 @@ def test_the_second_pass_is_kept_apart_and_gives_the_confidence():
     photo = scene(0, (96, 96))[0]
     save("in/a.png", np.pad(photo, ((0, 0), (192, 0), (0, 0)), "edge"))
     run("in")
-    store, stages = open_store(), ["features", "prior", "cca", "confidence"]
+    store, stages = open_store(), ["features", "prior", "subject", "cca", "confidence"]
     plain = {stage: store.get("a", stage) for stage in stages}
     run("in", "out", quality="best")
     assert (store.get("a", "features")["tokens"] == plain["features"]["tokens"]).all()
-    assert all((store.get("a", stage) == plain[stage]).all() for stage in ("prior", "cca"))
+    assert all(
+        (store.get("a", stage) == plain[stage]).all() for stage in ("prior", "subject", "cca")
+    )
     assert (store.get("a", "finish") == load("out/a.png")).all()
     second = [store.get("a", "prior", crop=True), *store.get("a", "sca", crop=True).values()]
     assert second[-1].shape != plain["cca"].shape

@@ -37,6 +37,7 @@ def test_the_lock_describes_every_stage_as_it_is():
     reference = released_stages.read_reference()
     calls = list(released_stages.compute(reference))
     assert released_stages.changed_functions(calls, reference) == set(), RELOCK
+    assert reference.keys() == {name for _, name, _ in calls}, RELOCK
     functions = {function for function, _, _ in calls}
     members = (vars(importlib.import_module(name)).values() for name in all_modules(hca_core))
     stages = {each.function for values in members for each in values if isinstance(each, Stage)}

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from hca_core.backbones.dinov2 import TokenSettings, token_features
-from hca_core.image.colour import GridSettings
-from hca_core.methods.hca_dino import HcaDino
-from hca_core.methods.hca_self import backbone_of
+from hca_core.backbones.vit import FEWEST_PATCHES
+from hca_core.methods.hca_self import HcaSelf, backbone_of
 from hca_core.priors.learned import METADATA_KEY, encode_prior
-from hca_core.priors.training import FitSettings, cropped_view, target
+from hca_core.priors.training import FitSettings
+from hca_core.priors.views import cropped_view, pasted_view, target
 from hca_core.settings import Settings
+from hca_core.stage import Node, walk
 from hca_core.weights import HUB, hash_of_weights
 from hca_flows.fitting.training import trained_head
 from hca_flows.options import Options
@@ -29,9 +30,35 @@ from hca_storage.files.folders import Folder, Location, read_bytes, to_url
 
 
 class Fit(Settings):
-    features: TokenSettings = TokenSettings(patches=400)
-    teacher: HcaDino = HcaDino(grid=GridSettings(pixels=30_000))  # for sharper targets
+    features: TokenSettings = TokenSettings()
+    # Stricter than the default, so that the head learns to leave out what is beside the subject.
+    teacher: HcaSelf = HcaSelf().updated(
+        {"zoom.enabled": True, "subject.likeness": 0.5, "finish.midpoint": 0.5}
+    )
     fit: FitSettings = FitSettings()
+
+    def views(self) -> list[tuple[Node, Node]]:
+        """The features and the target of each view of a photo.
+
+        With the default features, the teacher has computed those of its own passes already.
+        """
+        working, teacher = self.teacher.working(), self.teacher.graph()
+        fewer = max(self.features.patches * 5 // 6, FEWEST_PATCHES)
+        views = {
+            "": (working, self.features.patches),
+            "crop": (cropped_view(working=working), fewer),
+            "pasted": (pasted_view(working=working, teacher=teacher), fewer),
+        }
+        for node in walk(teacher):
+            if node.stage.name == "zoom":
+                views["zoom"] = node, self.teacher.zoom.patches
+        return [
+            (
+                token_features(self.features.updated({"patches": n}), working=view, label=label),
+                target(teacher=teacher, view=view, label=label),
+            )
+            for label, (view, n) in views.items()
+        ]
 
 
 def fit(
@@ -43,14 +70,7 @@ def fit(
     folder, _, name = to_url(out).rpartition("/")
     _refuse_other_files(to_url(out))
     found = find_photos(listed(inputs), None, lister(how))
-    working, teacher = chosen.teacher.working(), chosen.teacher.graph()
-    views = [
-        (token_features(chosen.features, working=working), target(teacher=teacher)),
-        (
-            token_features(chosen.features, working=cropped_view(working=working), label="crop"),
-            target(teacher=teacher, cropped_like=working, label="crop"),
-        ),
-    ]
+    views = chosen.views()
     photos = replace(found, files={"image": found.files["image"]})
     job = Job("fit", photos, {}, also=[node for view in views for node in view])
     for attempt in until_undamaged():
@@ -62,7 +82,10 @@ def fit(
                 (done.steps[tokens].stage_key, done.steps[grey].stage_key) for tokens, grey in views
             ]
             input_hashes = np.unique(done.digests["image"][done.done])
-            head, trained = trained_head(Folder(how.store), keys, input_hashes, chosen.fit)
+            assert summary.run
+            head, trained = trained_head(
+                Folder(how.store), summary.run, keys, input_hashes, chosen.fit
+            )
     count, weights = summary.images - len(summary.failed), chosen.features.weights
     summary.seconds["total"] = round(time.time() - started, 3)
     summary.stages["fit"] = {"computed": count * trained, "reused": count * (not trained)}

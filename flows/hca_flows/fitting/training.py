@@ -16,6 +16,7 @@ from hca_storage.files.folders import Folder
 from hca_storage.files.hashing import as_digests, digest
 from hca_storage.store.index import Index
 from hca_storage.store.packs import PackWriter
+from hca_storage.store.runs import add_result
 
 SHUFFLED_PHOTOS = 128  # read from the store at a time
 
@@ -23,13 +24,14 @@ Views = list[tuple[str, str]]  # the stage keys of each view's features and targ
 
 
 def trained_head(
-    store: Folder, views: Views, input_hashes: np.ndarray, settings: FitSettings
+    store: Folder, run_id: str, views: Views, input_hashes: np.ndarray, settings: FitSettings
 ) -> tuple[Any, bool]:
     """The stored head, or a newly trained one, and which it is."""
     identity = json.dumps(
         [views, settings.model_dump(), fingerprint(fit_head).digest, SHUFFLED_PHOTOS]
     )
     stage_key, input_hash = f"fit-{digest(identity)[:20]}", digest(input_hashes.tobytes())
+    add_result(store, run_id, stage_key, input_hash)
     for _, head in Index(store, stage_key, writable=True).read(as_digests([input_hash])):
         return head, False
     child = Child()  # on one thread, so that the result is the same on any number of cores

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hca_storage.files.folders import Folder
-from hca_storage.files.hashing import DIGEST, input_hashes, positions
+from hca_storage.files.hashing import DIGEST, as_digests, input_hashes, positions
 from hca_storage.files.records import read_records
 from hca_storage.store.packs import manifest_name
 from hca_storage.store.runs import DAMAGED, Record, read_all_runs, read_inputs, tables_of
@@ -64,7 +64,8 @@ class Inventory:
 
     def rows_of(self, run: Record) -> dict[str, np.ndarray]:
         """The rows that a run uses or, where that is not known, all that it may use."""
-        identity = " ".join([*tables_of(run), *(step["recipe"] for step in run["steps"])])
+        stage_keys = [*(step["recipe"] for step in run["steps"]), *run.get("results", ())]
+        identity = " ".join([*tables_of(run), *stage_keys])
         if identity not in self._rows:
             rows: dict[str, list[np.ndarray]] = defaultdict(list)
             for stage_key, wanted in self._keys_of(run):
@@ -76,6 +77,9 @@ class Inventory:
         if run["state"] == DAMAGED:
             yield from ((key, packs.input_hashes) for key, packs in self.stages.items())
             return
+        for stage_key, input_hash in run.get("results", {}).items():
+            if stage_key in self.stages:
+                yield stage_key, as_digests([input_hash])
         steps = [step for step in run["steps"] if step["recipe"] in self.stages]
         for table in tables_of(run):
             _, digests = read_inputs(self.store, table)

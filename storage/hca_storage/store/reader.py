@@ -22,7 +22,14 @@ if TYPE_CHECKING:
     import pandas
     import xarray
 
-STAGES_OF_A_PASS = "features", "superpixels", "prior", "sca", "cca"  # not the whole photo's finish
+STAGES_OF_A_PASS = (
+    "features",
+    "superpixels",
+    "prior",
+    "subject",
+    "sca",
+    "cca",
+)  # not the whole photo's finish
 MAP = "map"  # stands for a method's last stage, whatever its name
 KEPT_TABLES = 64
 

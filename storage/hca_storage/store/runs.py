@@ -45,6 +45,14 @@ def write_run(store: Folder, record: Record) -> None:
     write_record(store, f"runs/{record['id']}.json", record)
 
 
+def add_result(store: Folder, run_id: str, stage_key: str, input_hash: str) -> None:
+    """Have ``gc`` keep a result of the whole dataset, such as a fitted prior, with the run."""
+    if (record := read_run(store, run_id)) and record["state"] != DAMAGED:
+        write_run(
+            store, {**record, "results": {**record.get("results", {}), stage_key: input_hash}}
+        )
+
+
 def read_runs(store: Folder) -> Iterator[Record]:
     """The runs whose records are whole, newest first."""
     return (record for record in read_all_runs(store) if record["state"] != DAMAGED)

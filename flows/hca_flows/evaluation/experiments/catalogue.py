@@ -112,15 +112,16 @@ def convergence(setup: Setup) -> list[Variant]:
 
 
 def ablation(setup: Setup) -> list[Variant]:
-    """What SCA, CCA and the guided filter each add."""
+    """What the choice of subject, SCA, CCA and the guided filter each add."""
     removed: dict[str, dict[str, Any]] = {
         "superpixel means": {"sca.steps": 0, "cca.steps": 0, "finish.radius": 0},
         "without SCA": {"sca.steps": 0},
         "without CCA": {"cca.steps": 0},
         "without guided filter": {"finish.radius": 0},
-        "all": {},
     }
-    return [setup.variant("", name, more) for name, more in removed.items()]
+    if hasattr(setup.configured(), "subject"):
+        removed["without the choice of subject"] = {"subject.likeness": -1}
+    return [setup.variant("", name, more) for name, more in {**removed, "all": {}}.items()]
 
 
 def timing(setup: Setup) -> list[Variant]:

@@ -26,7 +26,7 @@ from hca_storage.files.folders import File, Location
 from hca_storage.outputs.folder import publish
 
 TIMED_IMAGES = 12
-METRICS = ("max_f", "adaptive_f", "mae", "iou")
+METRICS = ("max_f", "adaptive_f", "mae", "iou", "boundary_iou")
 
 Row = dict[str, Any]
 
