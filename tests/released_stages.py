@@ -122,7 +122,7 @@ def compute(reference, renewing=False):
     values |= {source: values[source.kind] for source in (IMAGE, MASK, MAP, ORIENTATION)}
     values[RGBA] = OPAQUE
     for node in walk(*graphs()):
-        settings = node.settings and node.settings.model_dump_json(exclude={"builder"})
+        settings = node.settings and node.settings.model_dump_json(exclude={"builder", "weights"})
         given = [names.get(parent, parent) for parent in node.parents]
         name = names[node] = f"{node.stage.function.__name__} {digest(f'{settings} {given}')[:8]}"
         (output,) = node.compute([[values[parent] for parent in node.parents]], "cpu")

@@ -142,3 +142,12 @@ def test_a_lack_of_file_handles_invalidates_nothing(dataset):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert manifest.exists()
+
+
+def test_an_upload_that_fails_behind_the_next_stage_breaks_the_run_off(dataset, s3, faulty_s3):
+    store, faulty_s3["fault"] = f"s3://bucket/{uuid.uuid4().hex}", 500
+    with pytest.raises(BrokenOffError):
+        run(dataset, "out", method=METHOD, store=store, workers=1)
+    assert not s3.find(f"{store}/manifests")
+    faulty_s3.clear()
+    assert run(dataset, "out", method=METHOD, store=store).written == 4

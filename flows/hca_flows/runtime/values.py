@@ -20,6 +20,7 @@ from hca_flows.errors import StageError, traceback_of
 from hca_flows.plan.batch import Batch, Failure, Item, Key, Outcome
 from hca_flows.plan.decoders import DECODERS
 from hca_flows.plan.keys import Step
+from hca_flows.runtime.commits import Commits
 from hca_storage.datasets.containers.reading import read_files
 from hca_storage.errors import BadFileError
 from hca_storage.files.folders import File, Folder, is_outage, is_remote
@@ -57,8 +58,8 @@ def _check_results(results: list[Result]) -> None:
 
 
 class Values:
-    def __init__(self, batch: Batch, outcome: Outcome) -> None:
-        self.batch, self.outcome = batch, outcome
+    def __init__(self, batch: Batch, outcome: Outcome, commits: Commits) -> None:
+        self.batch, self.outcome, self._commits = batch, outcome, commits
         self._memory: LRUCache[Key, Result] = LRUCache(MEMORY_BYTES, getsizeof=_size)
         self._downloads: LRUCache[File, bytes] = LRUCache(DOWNLOADED_BYTES, getsizeof=len)
         self._held: dict[Key, Result] | None = None
@@ -230,6 +231,7 @@ class Values:
         return self.batch.items[start : start + MOST_AHEAD]
 
     def _pack_of(self, key: Key) -> str | None:
+        self._commits.wait_for(key[0])
         return self.outcome.stored.get(key) or self.batch.stored.get(key)
 
     def _remembered(self, key: Key, value: Result) -> Result:

@@ -9,6 +9,7 @@ from hca_core.stacks import images_per_call
 from hca_flows.plan.batch import Batch, Failure, Key, Outcome
 from hca_flows.plan.keys import Step
 from hca_flows.runtime.checks import check_code, check_worker
+from hca_flows.runtime.commits import Commits
 from hca_flows.runtime.loaded_code import LOADED
 from hca_flows.runtime.values import Values
 from hca_flows.runtime.writing import Writing
@@ -29,7 +30,8 @@ class BatchWork:
     def __init__(self, batch: Batch) -> None:
         check_worker(batch.context, [*batch.todo, *(output.step for output in batch.outputs)])
         self.batch, self.outcome = batch, Outcome()
-        self.values = Values(batch, self.outcome)
+        self.commits = Commits(batch, self.outcome)
+        self.values = Values(batch, self.outcome, self.commits)
         by_stage = itertools.groupby(batch.todo, key=lambda step: step.name)
         self._stages = [list(steps) for _, steps in by_stage]
         self.stage_names = [steps[0].name for steps in self._stages]
@@ -40,6 +42,7 @@ class BatchWork:
 
     def __exit__(self, *details: object) -> None:
         self.values.forget()
+        self.commits.close()
 
     def run_stage(self, position: int) -> None:
         if position == len(self._stages):
@@ -47,6 +50,8 @@ class BatchWork:
         else:
             for step in self._stages[position]:
                 self._commit(step)
+            if position == len(self._stages) - 1:
+                self.commits.wait_for_all()
 
     def _commit(self, step: Step) -> None:
         writer = PackWriter(Folder(self.batch.context.store), step.stage_key)
@@ -59,14 +64,11 @@ class BatchWork:
         # The stage may have imported a module after an edit, or loaded a checkpoint that is newer.
         if LOADED.look() or step.weights:
             check_code([step])
-        with self.outcome.timing("store"):
-            writer.commit()
-        for commit in writer.committed:
-            self.outcome.commits.append(commit)
-            self.outcome.stored |= {(step.stage_key, h): commit.pack for h in commit.results}
+        self.commits.start(writer)
 
     def _results(self, step: Step) -> Iterator[tuple[Key, Result | Failure]]:
         """Once for identical files, unless the first of them fails."""
+        self.commits.wait_for(step.stage_key)  # another step may have the key, for other files
         items = [
             item for item in self.batch.todo[step] if item.key(step) not in self.outcome.stored
         ]
