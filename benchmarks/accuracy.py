@@ -54,13 +54,15 @@ def score(data: Path, names: list[str], method: str, quality: str = "balanced") 
 
 
 def default(data: Path) -> None:
-    for quality in "balanced", "best", "fast":
+    for quality in "balanced", "best":
         score(data, ["SED2", "ECSSD", "DUTS-TE"], "hca-self", quality)
+    score(data, ["SED2", "ECSSD"], "hca-self", "fast")
 
 
 def ablation(data: Path) -> None:
-    for name in TUNED_ON:
-        for row in experiment("ablation", data / name, f"{name}/ablation", quiet=True)[0]:
+    for name, (*_, every) in TUNED_ON.items():
+        rows, _ = experiment("ablation", data / name, f"{name}/ablation", every=every, quiet=True)
+        for row in rows:
             print(f"| {row['variant']} | {name} | {cell(row)} |", flush=True)
 
 
@@ -78,8 +80,9 @@ def papers(data: Path) -> None:
 
 def precisions(data: Path) -> None:
     vary = {"features.precision": ["float32", "bfloat16", "int8"]}
+    fifth, masks = sorted((data / "ECSSD/images").iterdir())[::5], data / "ECSSD"
     for method in "hca-self", "hca-dino":
-        show(hca_flows.sweep(data / "ECSSD", vary, method=method, quiet=True))
+        show(hca_flows.sweep(fifth, vary, masks=masks, method=method, quiet=True))
 
 
 def outside_maps(data: Path) -> None:
