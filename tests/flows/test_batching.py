@@ -50,7 +50,11 @@ def test_a_gpu_worker_gets_only_its_own_stages_of_each_pass(dataset):
         part = batch.first_part()
         parts.append({step.name for step in part.todo})
         batch = batch.after(part, Outcome())
-    assert parts == [{"features"}, {"superpixels", "prior", "subject", "sca", "cca", "finish"}, {"features"}]
+    assert parts == [
+        {"features"},
+        {"superpixels", "prior", "subject", "sca", "cca", "finish"},
+        {"features"},
+    ]
 
 
 def test_large_photos_count_as_more_work():

@@ -16,7 +16,7 @@ from hca_storage.store.gc import collect_garbage
 from support import computed, load, make_dataset, save, scene
 
 SMALL = {
-    "fit": {"steps": 30, "hidden": 16},
+    "fit": {"steps": 80, "hidden": 16},
     "features.patches": 100,
     "teacher.features.patches": 100,
     "teacher.zoom.patches": 100,

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -20,7 +21,7 @@ from hca_core.stage import Stage
 from hca_flows import run
 from hca_flows.plan.code import released
 from hca_flows.plan.fingerprint import fingerprint
-from hca_flows.plan.sources import Definition
+from hca_flows.plan.sources import Definition, on_disk
 from hca_flows.runtime.resolving import choose_precision
 from hca_storage import open_store
 from support import TESTS, computed, hca_json, load, make_dataset, maps_in
@@ -58,6 +59,14 @@ def test_a_definitions_digest_is_the_same_in_every_python():
     """Python 3.12 added fields to the tree, and both parses and prints f-strings differently."""
     source = "def f(a, *, b=None):\n    return f\"{a['x']:>{b}}\", lambda: (a, b)\nclass C: pass"
     assert Definition(tuple(ast.parse(source).body)).digest == "77f218a51f872f3ee5c368058bc57f4e"
+
+
+def test_a_parse_that_another_thread_upsets_is_tried_again(monkeypatch):
+    Path("upset.py").write_text("def answer(): return 42")
+    monkeypatch.syspath_prepend(Path.cwd())
+    fault = SystemError("AST constructor recursion depth mismatch")
+    with mock.patch("ast.parse", side_effect=[fault, ast.parse("def answer(): return 42")]):
+        assert "answer" in on_disk("upset").definitions
 
 
 class Install:

@@ -13,6 +13,8 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
 from hca_core.basics.file_versions import file_version
 from hca_storage.files.hashing import digest
 
@@ -59,15 +61,21 @@ def on_disk(module: str) -> ModuleSource | None:
     return _parsed(path, module, file_version(path.stat())) if path else None
 
 
+# In Python 3.11 a parse can fail if another thread parses meanwhile (python/cpython#106905).
+@retry(retry=retry_if_exception_type(SystemError), stop=stop_after_attempt(5), reraise=True)
+def _parse(source: str | bytes) -> ast.Module:
+    return ast.parse(source)
+
+
 @cache
 def _parsed(path: Path, module: str, version: str) -> ModuleSource:
     if path.suffix != ".py":  # an extension module
-        tree = ast.parse(f"content = {digest(path.read_bytes())!r}")
+        tree = _parse(f"content = {digest(path.read_bytes())!r}")
         return ModuleSource({ON_IMPORT: Definition(tuple(tree.body))}, {})
-    tree = ast.parse(path.read_bytes())
+    tree = _parse(path.read_bytes())
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
     stub = path.with_suffix(".pyi")  # a package that exports lazily lists its names there
-    trees = [tree, *([ast.parse(stub.read_bytes())] if stub.is_file() else [])]
+    trees = [tree, *([_parse(stub.read_bytes())] if stub.is_file() else [])]
     imports: Imports = defaultdict(list)
     for node in (node for each in trees for node in ast.walk(each)):
         for name, origin in _imported_by(node, package):
