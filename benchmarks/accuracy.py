@@ -80,9 +80,9 @@ def papers(data: Path) -> None:
 
 def precisions(data: Path) -> None:
     vary = {"features.precision": ["float32", "bfloat16", "int8"]}
-    fifth, masks = sorted((data / "ECSSD/images").iterdir())[::5], data / "ECSSD"
-    for method in "hca-self", "hca-dino":
-        show(hca_flows.sweep(fifth, vary, masks=masks, method=method, quiet=True))
+    photos = sorted((data / "ECSSD/images").iterdir())
+    for method, some in ("hca-self", photos[::5]), ("hca-dino", photos):
+        show(hca_flows.sweep(some, vary, masks=data / "ECSSD", method=method, quiet=True))
 
 
 def outside_maps(data: Path) -> None:
