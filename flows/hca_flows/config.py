@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError
 
-from hca_core.basics.importing import module_of
+from hca_core.basics.importing import lies_in, module_of
 from hca_core.models.checkpoints import WHOLE_MODELS, checkpoints_in
 from hca_core.settings import Settings, SettingsError, describe_invalid, flatten, suggest
 from hca_flows.options import Options
@@ -90,9 +90,7 @@ def _method_beside(config: Location, method: Any) -> Any:
     if is_remote(beside):
         return method
     if module := module_of(method).partition(".")[0]:
-        folder = Path(beside).parent
-        is_there = (folder / f"{module}.py").is_file() or (folder / module).is_dir()
-        return beside if is_there and not find_spec(module) else method
+        return beside if lies_in(Path(beside).parent, module) and not find_spec(module) else method
     is_path = "/" in method or Path(method).suffix or checkpoints_in(beside, WHOLE_MODELS)
     return os.path.relpath(beside) if is_path else method
 

@@ -85,14 +85,15 @@ def merge(summaries: dict[str, Summary]) -> Summary:
         merged.metrics |= {f"{name}/{method}": each for method, each in summary.metrics.items()}
         merged.resized |= {f"{name}/{method}": each for method, each in summary.resized.items()}
         merged.resized_files |= {f"{name}/{m}": each for m, each in summary.resized_files.items()}
-        _add(merged.stages, summary.stages)
-        _add(merged.seconds, summary.seconds)
+        add_counts(merged.stages, summary.stages)
+        add_counts(merged.seconds, summary.seconds)
     return merged
 
 
-def _add(totals: dict[str, Any], more: dict[str, Any]) -> None:
+def add_counts(totals: dict[str, Any], more: dict[str, Any]) -> None:
+    """Add numbers by name, in tables of any depth."""
     for key, value in more.items():
         if isinstance(value, dict):
-            _add(totals.setdefault(key, {}), value)
+            add_counts(totals.setdefault(key, {}), value)
         else:
             totals[key] = totals.get(key, 0) + value

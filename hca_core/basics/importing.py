@@ -15,7 +15,7 @@ def resolve_reference(reference: str) -> Any:
     if not (parts := REFERENCE.fullmatch(reference)):
         raise ValueError("it is not of the form module:name")
     package, folder = parts["module"].partition(".")[0], Path(parts["folder"] or ".").absolute()
-    is_there = (folder / f"{package}.py").is_file() or (folder / package).is_dir()
+    is_there = lies_in(folder, package)
     if is_there and not importlib.util.find_spec(package):
         sys.path.append(str(folder))  # at the end, so that it hides nothing; workers inherit it
         importlib.invalidate_caches()
@@ -24,6 +24,10 @@ def resolve_reference(reference: str) -> Any:
     if parts["folder"] and is_there and not Path(origin).resolve().is_relative_to(folder.resolve()):
         raise ImportError(f"another module is called {package} ({origin}); rename yours")
     return found
+
+
+def lies_in(folder: Path, package: str) -> bool:
+    return (folder / f"{package}.py").is_file() or (folder / package).is_dir()
 
 
 def module_of(reference: str) -> str:

@@ -1,6 +1,6 @@
 """What a run of shards has come to, added up a partition at a time in bounded memory."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hca_core.metrics.scores import CURVE_UNITS, CURVES, PER_IMAGE, Evaluation, peaks
-from hca_flows.summary import Summary
+from hca_flows.summary import Summary, add_counts
 
 MOST_LISTED = 10_000  # failures, and resized maps; the table of images has every failure
 
@@ -35,14 +35,8 @@ class Totals:
         whole.traceback = whole.traceback or part.traceback
         for stage, seconds in part.seconds.items():
             whole.seconds[stage] = round(whole.seconds.get(stage, 0) + seconds, 3)
-        for stage, counts in part.stages.items():
-            total = whole.stages.setdefault(stage, {"computed": 0, "reused": 0})
-            total["computed"] += counts["computed"]
-            total["reused"] += counts["reused"]
-            if "reasons" in counts:
-                total["reasons"] = dict(Counter(total.get("reasons")) + Counter(counts["reasons"]))
-        for method, count in part.resized.items():
-            whole.resized[method] = whole.resized.get(method, 0) + count
+        add_counts(whole.stages, part.stages)
+        add_counts(whole.resized, part.resized)
         for method, names in part.resized_files.items():
             whole.resized_files[method] = (whole.resized_files.get(method, []) + names)[
                 :MOST_LISTED

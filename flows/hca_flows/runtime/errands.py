@@ -20,6 +20,7 @@ from hca_flows.runtime.checks import cannot_reach
 from hca_flows.runtime.executors.children import Children
 from hca_flows.runtime.executors.cluster import Cluster
 from hca_flows.runtime.executors.limits import affordable_workers
+from hca_flows.runtime.opaque import Opaque
 from hca_flows.runtime.services.environment import private_environment
 from hca_storage.files.concurrency import in_threads
 from hca_storage.store.format import attach_store
@@ -111,7 +112,7 @@ class Errands(ExitStack):
     def _on_cluster(self, errand: Callable[[], Any]) -> Any:
         from distributed import KilledWorker
 
-        future = self.cluster.client.submit(_guarded, Packed(errand), pure=False, priority=1)
+        future = self.cluster.client.submit(_guarded, Opaque(errand), pure=False, priority=1)
         try:
             while not self._has_ended:
                 try:
@@ -127,15 +128,8 @@ class Errands(ExitStack):
         raise BrokenOffError("the run has ended")
 
 
-class Packed:
-    """Keeps Dask from searching an argument or a result, item by item."""
-
-    def __init__(self, content: Any) -> None:
-        self.content = content
-
-
-def _guarded(errand: Packed) -> Packed:
+def _guarded(errand: Opaque[Callable[[], Any]]) -> Opaque[Any]:
     try:
-        return Packed(errand.content())
+        return Opaque(errand.content())
     except Exception as error:
         raise classified(error) from None

@@ -7,7 +7,7 @@ images, so the stages are called where their batch runs.
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import httpx
 from prefect import task
@@ -15,25 +15,15 @@ from prefect.cache_policies import NO_CACHE
 
 from hca_flows.errors import SetupError, StageError, classified
 from hca_flows.plan.batch import Batch, Outcome
+from hca_flows.runtime.opaque import Content, Opaque
 from hca_flows.runtime.worker import BatchWork
-
-Content = TypeVar("Content")
 
 # The store is the only cache.
 PLAIN: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 
 
-class Opaque(Generic[Content]):
-    """An argument that Prefect neither walks nor shows."""
-
-    __slots__ = ("content",)
-
-    def __init__(self, content: Content) -> None:
-        self.content = content
-
-
 class Local(Opaque[Content]):
-    """One that stays in its process, although Prefect sends a flow's with each of its tasks."""
+    """It stays in its process, although Prefect sends a flow's arguments with each task."""
 
     __slots__ = ()
 

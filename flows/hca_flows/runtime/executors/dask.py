@@ -17,8 +17,9 @@ from hca_flows.runtime import loaded_code
 from hca_flows.runtime.checks import find_fault
 from hca_flows.runtime.executors.cluster import Cluster, can_work
 from hca_flows.runtime.executors.devices import has_gpu
+from hca_flows.runtime.opaque import Opaque
 from hca_flows.runtime.services.prefect_server import Server
-from hca_flows.runtime.tasks import Opaque, batch_task
+from hca_flows.runtime.tasks import batch_task
 from hca_storage.files.redaction import printable
 
 REFRESH_SECONDS = 2
