@@ -3,24 +3,18 @@
 python benchmarks/plain.py SCRIPT ARGUMENTS...
 """
 
-import os
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-DINO = "vit_small_patch16_224.dino"
+DINO, SAM = "vit_small_patch16_224.dino", "facebook/sam2.1-hiera-tiny"
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
 def scaled(values):
     return (values - values.min()) / (np.ptp(values) + 1e-12)
-
-
-def standard(values):
-    return (values - values.mean()) / values.std()
 
 
 def tensor(photo, size):
@@ -81,70 +75,11 @@ def cca(maps, steps):
     return scaled(expit(odds).mean(axis=0))
 
 
-def guided_filter(photo, values):
-    from scipy.ndimage import uniform_filter
-
-    def blur(array):
-        return uniform_filter(array, 17, axes=(0, 1))
-
-    guide = np.asarray(photo) / 255
-    mean, level = blur(guide), blur(values)
-    covariance = blur(guide[..., None] * guide[..., None, :]) - mean[..., None] * mean[..., None, :]
-    joint = blur(guide * values[..., None]) - mean * level[..., None]
-    slopes = np.linalg.solve(covariance + 3e-4 * np.eye(3), joint[..., None])[..., 0]
-    return (blur(slopes) * guide).sum(axis=2) + blur(level - (slopes * mean).sum(axis=2))
-
-
 def each_photo(folder, out, saliency):
     Path(out).mkdir()
     for path in sorted(Path(folder).iterdir()):
         result = saliency(Image.open(path).convert("RGB"))
         Image.fromarray(np.uint8(scaled(result) * 255)).save(Path(out, f"{path.stem}.png"))
-
-
-def hca_dino(folder, out):
-    import timm
-    import torch
-    from scipy.linalg import eigh
-    from scipy.special import expit
-    from skimage.color import rgb2lab
-    from skimage.segmentation import slic
-
-    torch.set_grad_enabled(False)
-    model, seen = timm.create_model(DINO, pretrained=True, dynamic_img_size=True).eval(), []
-    for block in model.blocks[-6:]:
-        block.attn.qkv.register_forward_hook(
-            lambda _, __, out: seen.append(out[0].reshape(-1, 3, 6, 64))
-        )
-
-    def saliency(photo):
-        columns, rows = patch_grid(photo)
-        seen.clear()
-        model(tensor(photo, (16 * columns, 16 * rows)))
-        attention = torch.cat(
-            [((qkv[0, 0] * qkv[:, 1]).sum(-1) / 8).log_softmax(0) for qkv in seen], 1
-        )
-        keys = seen[-1][1:, 1].flatten(1)
-        unit, centred = (
-            torch.nn.functional.normalize(k).numpy() for k in (keys, keys - keys.mean(0))
-        )
-        similarity = unit @ unit.T
-        border = np.pad(np.zeros((rows - 2, columns - 2), bool), 1, constant_values=True).ravel()
-        cue = standard(attention[1:].mean(1).numpy()) - standard(similarity[border].mean(axis=0))
-        prior = 0.4 * scaled(cue[np.argsort(similarity)[:, -10:]].mean(axis=1))
-        for threshold in 0.1, 0.2, 0.3:
-            affinity = np.where(similarity > threshold, 1, 1e-5)
-            degree = np.diag(affinity.sum(axis=1))
-            side = standard(eigh(degree - affinity, degree, subset_by_index=[1, 1])[1][:, 0])
-            prior += 0.2 * expit(6 * side * np.sign(side @ cue))
-        layers = [(rgb2lab(np.asarray(photo)), 0.5), (centred.reshape(rows, columns, -1), 0.5)]
-        scales = (slic(np.asarray(photo), n, 20, start_label=0) for n in (200, 300, 600))
-        fused = cca(
-            [sca(labels, layers, prior.reshape(rows, columns), 8, 25) for labels in scales], 3
-        )
-        return expit(12 * (guided_filter(photo, fused) - 0.5))
-
-    each_photo(folder, out, saliency)
 
 
 def hca(folder, out):
@@ -183,23 +118,20 @@ def one_pass(path):
         model(tensor(photo, tuple(16 * n for n in patch_grid(photo))))
 
 
-def network(folder, precision, count):
-    """Print the seconds an image of timm's eager model on prepared tensors."""
-    import timm
+def sam(folder, out):
     import torch
+    from transformers import Sam2Model, Sam2Processor
 
-    dtype = getattr(torch, precision)
-    model = timm.create_model(DINO, pretrained=True, dynamic_img_size=True).eval().to(dtype)
-    photos = [
-        Image.open(path).convert("RGB") for path in sorted(Path(folder).iterdir())[: int(count)]
-    ]
-    inputs = [tensor(photo, tuple(16 * n for n in patch_grid(photo))).to(dtype) for photo in photos]
-    with torch.inference_mode():
-        model(inputs[0])
-        start = time.perf_counter()
-        for each in inputs:
-            model(each)
-    print((time.perf_counter() - start) / len(inputs))
+    model, processor = (kind.from_pretrained(SAM) for kind in (Sam2Model, Sam2Processor))
+
+    def saliency(photo):
+        inputs = processor(images=photo, input_boxes=[[[40, 30, 240, 180]]], return_tensors="pt")
+        with torch.inference_mode():
+            found = model(**inputs)
+        (masks,) = processor.post_process_masks(found.pred_masks, inputs["original_sizes"])
+        return masks[0, found.iou_scores.argmax()].float().numpy()
+
+    each_photo(folder, out, saliency)
 
 
 def py_sod_metrics(maps, masks):
@@ -228,17 +160,6 @@ def py_sod_metrics(maps, masks):
     }
     names |= {"iou": found["iou"]["binary"], "s_measure": found["sm"], "weighted_f": found["wfm"]}
     print(json.dumps(names | {"max_e": found["em"]["curve"].max()}))
-
-
-def prefect_server():
-    """Start Prefect's own temporary server."""
-    from hca_flows.runtime.services.environment import NO_PHONING_HOME
-
-    os.environ.update(NO_PHONING_HOME)
-    from prefect.server.api.server import SubprocessASGIServer
-
-    SubprocessASGIServer().start(timeout=120)
-    print(time.time())
 
 
 if __name__ == "__main__":

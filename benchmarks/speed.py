@@ -1,33 +1,69 @@
 """Each speed target beside its baseline, as the rows of the table in docs/speed.md.
 
-python benchmarks/speed.py DATA [pipeline avx2 two_cores paper start_up evaluation gpu]
+python benchmarks/speed.py DATA [--avx2] [default start_up large_photos paper sam evaluation gpu]
+
+With --avx2, every library is held to AVX2 and networks run in int8, as on an older CPU.
+Version 0.2.0 is taken from this repository's history.
 """
 
+import io
 import json
 import os
 import shutil
+import subprocess
 import sys
+import tarfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import HCA, HERE, best_of, choose, hca, row, scratch, timed
-from hca_core.basics.hardware import fit_precisions, gpu_count
-from hca_flows.runtime.services.supervised import ONE_THREAD
+from hca_core.basics.hardware import gpu_count
+from wide import make_files
 
 PLAIN = sys.executable, HERE / "plain.py"
-DINO = "--method", "hca-dino"
+RELEASED = "fa0972b"  # 0.2.0
 ONLY_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "OPENCV_CPU_DISABLE": "AVX512-SKX",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
 }
-BATCH = 63  # 1,000 images in 16 even batches
-os.environ["HF_HUB_OFFLINE"] = "1"  # the baselines should not be charged for the network
+IS_AVX2 = "--avx2" in sys.argv
+INT8 = ("--set", "features.precision=int8") * IS_AVX2
+OLD: dict[str, str] = {}  # the environment in which hca is 0.2.0
+
+
+def unpack_released(folder: Path) -> None:
+    archive = subprocess.check_output(["git", "-C", HERE.parent, "archive", RELEASED])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    OLD["PYTHONPATH"] = os.pathsep.join(str(folder / each) for each in ("", "storage", "flows"))
+
+
+def fresh_run(photos: object, *more: object, **environment: str) -> tuple[float, dict, list[float]]:
+    """From an empty store: its seconds, its summary, and the seconds at which each map appeared."""
+    for folder in "out", "store":
+        shutil.rmtree(folder, ignore_errors=True)
+    start = time.time()
+    seconds, summary = hca(
+        "run", photos, "--out", "out", "--store", "store", *INT8, *more, **environment
+    )
+    return (
+        seconds,
+        summary,
+        sorted(path.stat().st_mtime - start for path in Path("out").glob("*.png")),
+    )
+
+
+def faster(work: str, ours: float, baseline: float, unit: str = "s") -> None:
+    row(work, ours, baseline, unit, f"{baseline / ours:.2f}×")
 
 
 def sample(ecssd: Path, count: int) -> str:
-    """Evenly spread photos, for baselines that would take many minutes on all."""
+    """Evenly spread photos."""
     Path(folder := f"sample{count}").mkdir(exist_ok=True)
     for photo in sorted((ecssd / "images").iterdir())[1 :: 1000 // count][:count]:
         shutil.copy(photo, folder)
@@ -40,140 +76,113 @@ def plain_for_1000(script: str, ecssd: Path, count: int) -> float:
     return one + 999 * (many - one) / (count - 1)
 
 
-def steady_rate(out: str, skipped: int) -> float:
-    """Images a second between the ends of the first wave of batches and the last."""
-    times = sorted(path.stat().st_mtime for path in Path(out).glob("*.png"))
-    return (len(times) - skipped) / (times[-1] - times[skipped - 1])
-
-
-def network_seconds(ecssd: Path, precision: str = "float32", **environment: str) -> float:
-    """timm's eager model, on both cores at once as the workers are."""
-    command = *PLAIN, "network", ecssd / "images", precision, 50
-    with ThreadPoolExecutor(2) as pool:
-        runs = [pool.submit(timed, *command, **ONE_THREAD, **environment) for _ in range(2)]
-    return sum(float(each.result()[1]) for each in runs) / 2
-
-
-def pipeline(ecssd: Path) -> None:
-    start = time.time()
-    first, summary = hca("run", ecssd, "--out", "out", *DINO)
-    rate = steady_rate("out", 2 * BATCH)
-    first_map = min(path.stat().st_mtime for path in Path("out").glob("*.png")) - start
-    plain = plain_for_1000("hca_dino", ecssd, 100)
-    row("`hca-dino` on ECSSD, against a plain script", first, plain, "s", f"{plain / first:.1f}×")
-
-    has_bf16 = fit_precisions()[0] == "bfloat16"  # timm has no int8 of its own
-    bare, eager = (
-        network_seconds(ecssd, "bfloat16" if has_bf16 else "float32"),
-        network_seconds(ecssd),
+def default(ecssd: Path) -> None:
+    photos = ecssd / "images"
+    old, old_summary, _ = fresh_run(photos, **OLD)
+    new, summary, maps = fresh_run(photos)
+    files = [path.stat().st_size for path in Path("store").rglob("*") if path.is_file()]
+    print(f"{sum(files) / 1e9:.2f} MB an image in {len(files)} files; {summary['seconds']}")
+    again = hca("run", photos, "--out", "out", "--store", "store", *INT8, "--set", "sca.steps=6")[0]
+    faster("The default, against 0.2.0's", new, old)
+    faster(
+        "`--quality fast`, against 0.2.0's default", fresh_run(photos, "--quality", "fast")[0], old
     )
-    row("Once under way, against the bare network", rate, 2 / bare, "/s", f"{rate * bare / 2:.0%}")
-    times = summary["seconds"]
-    rest = sum(seconds for stage, seconds in times.items() if stage not in ("features", "total"))
+    automata = (
+        sum(each["seconds"][s] for s in ("superpixels", "sca", "cca"))
+        for each in (summary, old_summary)
+    )
+    faster("Superpixels, SCA and CCA for one photo, against 0.2.0's", *automata, unit="ms")
+    faster("A rerun after an SCA setting changes, against the first run", again, new)
+    one = min(fresh_run(ecssd / "images/0002.jpg")[0] for _ in range(3))
     row(
-        "All but the network, against the float32 network",
-        rest,
-        eager * 1000,
-        "ms",
-        f"{rest / eager / 1000:.0%}",
-    )
-    shipped = times["features"]
-    row(
-        "The network as shipped, against eager float32",
-        shipped,
-        eager * 1000,
-        "ms",
-        f"{eager * 1000 / shipped:.1f}×",
-    )
-
-    start = time.time()
-    server = (
-        float(timed(*PLAIN, "prefect_server", PREFECT_HOME=str(Path("home").absolute()))[1]) - start
-    )
-    ours = first_map - 2 * BATCH / rate
-    row(
-        "Start-up, against a temporary Prefect server",
-        ours,
-        server,
+        "The first map, against a whole run on one photo",
+        maps[0],
+        one,
         "s",
-        f"{ours / server:.2f}× its time",
+        f"{maps[0] / one:.2f}× its time",
     )
-    again = hca("run", ecssd, "--out", "out", *DINO, "--set", "sca.steps=10")[0]
-    row("A rerun after an SCA setting changes", again, first, "s", f"{first / again:.1f}×")
-    default = hca("run", ecssd, "--out", "self", "--store", "self-store")[0]
-    row("`hca-self`, against `hca-dino`", default, first, "s", f"{default / first:.2f}× its time")
-    files = [path.stat().st_size for path in Path("self-store").rglob("*") if path.is_file()]
-    print(f"Its store: {sum(files) / 1e9:.2f} MB an image, in {len(files)} files")
-
-
-def avx2(ecssd: Path) -> None:
-    int8 = "--set", "features.precision=int8"
-    summary = hca("run", sample(ecssd, 250), "--out", "out", *DINO, *int8, **ONLY_AVX2)[1]
-    ours, eager = summary["seconds"]["features"] * 4, network_seconds(ecssd, **ONLY_AVX2) * 1000
-    row(
-        "The network with AVX2 only, against eager float32",
-        ours,
-        eager,
-        "ms",
-        f"{eager / ours:.2f}×",
-    )
-
-
-def two_cores(ecssd: Path) -> None:
-    arguments = "run", sample(ecssd, 500), *DINO
-    hca(*arguments, "--out", "two", "--store", "s2", "--workers", 2)
-    timed("taskset", "-c", 0, *HCA, *arguments, "--out", "one", "--store", "s1", "--workers", 1)
-    two, one = steady_rate("two", 2 * BATCH), steady_rate("one", BATCH)
-    row("Two workers on two cores, against one core", two, one, "/s", f"{two / one:.2f}×")
-
-
-def paper(ecssd: Path) -> None:
-    ours = hca("run", ecssd, "--out", "out", "--method", "hca")[0]
-    plain = plain_for_1000("hca", ecssd, 20)
-    row("`hca` on ECSSD, against a plain script", ours, plain, "s", f"{plain / ours:.1f}×")
 
 
 def start_up(ecssd: Path) -> None:
-    photo = ecssd / "images/0002.jpg"
-    ours = min(hca("run", photo, "--out", f"o{n}", "--store", f"s{n}")[0] for n in range(3))
-    plain = best_of(3, *PLAIN, "one_pass", photo)
-    row(
-        "One photo, against loading timm for one pass",
-        ours,
-        plain,
-        "s",
-        f"{ours / plain:.2f}× its time",
+    seconds, summary, _ = min(
+        (fresh_run(sample(ecssd, 200)) for _ in range(2)), key=lambda run: run[0]
     )
-    ours, plain = best_of(10, *HCA, "--help"), best_of(10, sys.executable, "-c", "import numpy")
-    row("`hca --help`, against importing numpy", ours, plain, "s", f"{ours / plain:.2f}× its time")
+    # What 50 more photos on each side of 200 cost is the rate once under way.
+    few, many = (min(fresh_run(sample(ecssd, n))[0] for _ in range(2)) for n in (125, 250))
+    rate, steady = summary["images"] / seconds, 125 / (many - few)
+    row("200 photos, against the rate once under way", rate, steady, "/s", f"{rate / steady:.0%}")
+    photo = ecssd / "images/0002.jpg"
+    ours = min(fresh_run(photo)[0] for _ in range(3))
+    faster(
+        "One photo, against loading timm for one pass", ours, best_of(3, *PLAIN, "one_pass", photo)
+    )
+    helping = best_of(10, *HCA, "--help"), best_of(10, sys.executable, "-c", "import numpy")
+    faster("`hca --help`, against importing numpy", *helping)
+
+
+def large_photos(ecssd: Path) -> None:
+    make_files(ecssd, 96, 4000)
+    old, new = (fresh_run("data/images", "--export", "cutout", **each)[0] for each in (OLD, {}))
+    faster("96 photos of 12 megapixels with cut-outs, against 0.2.0", new, old)
+
+
+def paper(ecssd: Path) -> None:
+    ours, summary, _ = fresh_run(ecssd, "--method", "hca")
+    print(summary["metrics"])
+    faster(
+        "`hca`, against a plain script with the paper's input",
+        ours,
+        plain_for_1000("hca", ecssd, 10),
+    )
+
+
+def sam(ecssd: Path) -> None:
+    """Each photo has one box. Both are timed on a sample, and scaled to 1,000 photos."""
+    photos, int8 = sample(ecssd, 100), ("--set", "sam.precision=int8") * IS_AVX2
+    rows = (f"{path.name},40,30,200,150\n" for path in Path(photos).iterdir())
+    Path("boxes.csv").write_text("image,x,y,width,height\n" + "".join(rows))
+    given = "--method", "hca-sam", "--prompts", "boxes.csv", *int8
+    two, many = (fresh_run(photos, *given, "--limit", n)[0] for n in (2, 100))
+    ours = two + 998 * (many - two) / 98
+    faster("`hca-sam`, against transformers' `Sam2Model`", ours, plain_for_1000("sam", ecssd, 8))
 
 
 def evaluation(ecssd: Path) -> None:
     hca("run", ecssd, "--out", "maps", "--method", "bsca", "--store", "other")
     masks = ecssd / "ground_truth_mask"
     plain, output = timed(*PLAIN, "py_sod_metrics", "maps", masks)
-    for store, extra, title in ("a", (), "`hca eval`"), ("b", ("--out", "out"), "With the report"):
-        ours, summary = hca("eval", "--maps", "maps", "--masks", masks, "--store", store, *extra)
-        assert all(
-            abs(summary["metrics"]["maps"][k] - v) < 1e-4 for k, v in json.loads(output).items()
-        )
-        row(f"{title}, against PySODMetrics", ours, plain, "s", f"{plain / ours:.1f}×")
+    scoring = "eval", "--maps", "maps", "--masks", masks
+    ours, summary = min(
+        (hca(*scoring, "--out", f"o{n}", "--store", f"s{n}") for n in "abc"), key=lambda run: run[0]
+    )
+    assert all(abs(summary["metrics"]["maps"][k] - v) < 1e-4 for k, v in json.loads(output).items())
+    faster("`hca eval --out`, against PySODMetrics", ours, plain)
 
 
 def gpu(ecssd: Path) -> None:
-    command = sys.executable, HERE / "gpu.py", ecssd / "images", "hca-dino"
+    command = sys.executable, HERE / "gpu.py", ecssd / "images", "hca-self"
     print(timed(*command)[1] if gpu_count() else "This machine has no GPU to measure.")
 
 
 if __name__ == "__main__":
-    data = Path(sys.argv[1]).absolute() / "ECSSD"
-    with scratch():  # download the weights and compile the kernels
-        for method in "hca-dino", "hca-self", "hca", "bsca":
-            photo = data / "images/0001.jpg"
-            masks = "--masks", data / "ground_truth_mask"
-            hca("run", photo, *masks, "--out", method, "--method", method, HF_HUB_OFFLINE="0")
-    for benchmark in choose(
-        [pipeline, avx2, two_cores, paper, start_up, evaluation, gpu], sys.argv[2:]
-    ):
-        with scratch():
-            benchmark(data)
+    root, *names = (each for each in sys.argv[1:] if each != "--avx2")
+    data = Path(root).absolute() / "ECSSD"
+    os.environ.update(ONLY_AVX2 if IS_AVX2 else {})
+    with scratch():
+        unpack_released(Path("released").absolute())
+        # Download the weights and compile the kernels.
+        warming = (
+            data / "images/0001.jpg",
+            "--masks",
+            data / "ground_truth_mask",
+            "--export",
+            "cutout",
+        )
+        fresh_run(*warming, **OLD)
+        for method in "hca-sam", "hca":
+            fresh_run(*warming, "--method", method)
+        for benchmark in choose(
+            [default, start_up, large_photos, paper, sam, evaluation, gpu], names
+        ):
+            with scratch():
+                benchmark(data)

@@ -3,6 +3,7 @@
 python benchmarks/wide.py DATA [CASE ...]
 """
 
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from common import distant_s3, hca, scratch, timed
+from common import HERE, distant_s3, hca, scratch, timed
 
 # How many photos, their longer side, and whether photos, store and output are on S3.
 CASES = {
@@ -32,15 +33,23 @@ COMMANDS = {
     "Its report": "eval --maps {0}/A --maps {0}/B --masks {0}/data --out {0}/scores",
     "`deep-salience`": "run {0}/data --out {0}/deep --method deep-salience",
     "`sweep` of one more value": "sweep {0}/data --vary cca.steps=1,3 --out {0}/swept",
+    "`compare` of two": "compare --maps {0}/A --maps {0}/B --out {0}/compared",
+    "`run` on a shard": "run {0}/shards --out {0}/sharded",
+    "`run` on a zip": "run {0}/photos.zip --out {0}/zipped",
+    "A small model": "run {0}/data --out {0}/model --method tiny_networks:untrained",
+    "`nightly --once`": "nightly nightly.toml --once",
     "`store status`": "store status",
     "`store verify`": "store verify",
     "`store gc`": "store gc --older-than 0s",
 }
 API = {
     "`hca_flows.run`, nothing to do": "import hca_flows; hca_flows.run('{0}/data', '{0}/maps')",
-    "`saliency` of ten": "from hca_core import saliency; from hca_storage import read_image\n"
-    "for n in range(10): saliency(read_image(f'{0}/data/images/{{n:05}}.jpg'))",
+    "`predict` of ten": "from hca_core import predict; from hca_storage import read_image\n"
+    "predict(read_image(f'{0}/data/images/{{n:05}}.jpg') for n in range(10))",
+    "The mean of `dataset('features')`": "from hca_storage import open_store\n"
+    "open_store().dataset('features').tokens.mean().compute()",
 }
+NIGHTLY = "out = '{0}/nights'\n[datasets.d]\nimages = '{0}/data'\n[methods.hca-self]"
 
 
 def make_files(ecssd: Path, count: int, side: int) -> None:
@@ -66,7 +75,8 @@ def make_files(ecssd: Path, count: int, side: int) -> None:
 
 def survey(place: str) -> Iterator[tuple[str, float, dict[str, float]]]:
     """Each command's time, and the workers' by stage. One store serves them all, in this order."""
-    store = {"HCA_STORE": f"{place}/store"}
+    store = {"HCA_STORE": f"{place}/store", "PYTHONPATH": str(HERE.parent / "tests")}
+    Path("nightly.toml").write_text(NIGHTLY.format(place))
     for title, command in COMMANDS.items():
         seconds, summary = hca(*command.format(place).split(), **store)
         yield title, seconds, summary.get("seconds", {})
@@ -81,7 +91,11 @@ if __name__ == "__main__":
         count, side, is_remote = CASES[case]
         with scratch():
             make_files(ecssd, count, side)
-            with distant_s3("data", "A", "B") if is_remote else nullcontext(".") as place:
+            Path("shards").mkdir()
+            for name, kind in ("shards/photos", "tar"), ("photos", "zip"):
+                shutil.make_archive(name, kind, "data/images")
+            uploads = "data", "A", "B", "shards", "photos.zip"
+            with distant_s3(*uploads) if is_remote else nullcontext(".") as place:
                 for title, seconds, stages in survey(place):
                     table.setdefault(title, []).append(f"{seconds:.1f}")
                     slowest = sorted(stages.items(), key=lambda pair: -pair[1])[:7]

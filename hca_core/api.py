@@ -22,7 +22,7 @@ class Prediction:
     map: np.ndarray = field(repr=False)
     """float32 in [0, 1], of the image's size."""
     confidence: float | None
-    """From 0 to 1; None if the method does not rate its maps."""
+    """From 0 to 1, or None if the method does not rate its maps. Ours estimate the IoU."""
     objects: list[SalientObject]
     """The largest first."""
 
@@ -83,11 +83,15 @@ def predict(
     if getattr(images, "ndim", 4) != 4 or hasattr(images, "getbands"):
         raise ValueError("expected a list or a batch of images; for one, pass [image]")
     chosen = configure(method, settings, quality)
-    targets = [chosen.graph(), *filter(None, [chosen.confidence()])]
-    return [
-        Prediction(from_grey(grey), float(rating[0]) if rating else None, salient_objects(grey))
-        for grey, *rating in _computed(targets, images, device)
-    ]
+    nodes = {"map": chosen.graph(), "rating": chosen.confidence(), "assessed": chosen.assessment()}
+    targets = {name: node for name, node in nodes.items() if node}
+    predictions = []
+    for values in _computed(list(targets.values()), images, device):
+        found = dict(zip(targets, values, strict=True))
+        confidence = float(found["rating"]) if "rating" in found else None
+        objects = salient_objects(found["map"], found.get("assessed"))
+        predictions.append(Prediction(from_grey(found["map"]), confidence, objects))
+    return predictions
 
 
 def _computed(targets: list[Node], images: Iterable[Any], device: str) -> Iterator[tuple[Any, ...]]:

@@ -9,10 +9,18 @@ from hca_core.image.colour import GridSettings, lab_grid
 from hca_core.image.superpixels import SuperpixelSettings, superpixels
 from hca_core.image.working_copy import ImageSettings, working_copy
 from hca_core.method import Method
+from hca_core.postprocess.assessment import assessment, calibration_of, estimated_iou
 from hca_core.postprocess.confidence import confidence
 from hca_core.postprocess.guided_filter import FinishSettings, finish
-from hca_core.priors.guided import GuideSettings, KeepInputSettings, guided_prior, keep_input
+from hca_core.priors.guided import (
+    GuideSettings,
+    KeepInputSettings,
+    guided_prior,
+    keep_input,
+    roughness,
+)
 from hca_core.priors.imported import cropped_map
+from hca_core.priors.presence import PresenceSettings, if_present
 from hca_core.sca import ScaSettings, sca
 from hca_core.settings import suggest
 from hca_core.stage import IMAGE, RGBA, Node, Source
@@ -53,7 +61,7 @@ class Automata(Method):
         return self.evolve(working, {**self.inputs(working), "prior": prior})
 
     def confidence(self) -> Node | None:
-        """How far the prior and the scales of the last pass agree."""
+        """How far the prior and the scales agree."""
         scales: list[Node] = []
         waiting = [self.graph()]
         while waiting and not scales:  # level by level, back from the end
@@ -69,9 +77,12 @@ class Automata(Method):
         return working_copy(self.image, image=IMAGE)
 
     def evolve(self, working: Node, inputs: dict[str, Node]) -> Node:
-        maps = self.fused(lab_grid(self.grid, working=working), inputs)
-        coarse = cca(self.cca, layers=maps) if len(maps) > 1 else maps[0]
+        coarse = self.coarse(working, inputs)
         return finish(self.finish, coarse=coarse, working=working, image=IMAGE, rgba=RGBA)
+
+    def coarse(self, working: Node, inputs: dict[str, Node]) -> Node:
+        maps = self.fused(lab_grid(self.grid, working=working), inputs)
+        return cca(self.cca, layers=maps) if len(maps) > 1 else maps[0]
 
     def fused(self, lab: Node, inputs: dict[str, Node]) -> list[Node]:
         """The maps that CCA fuses."""
@@ -86,14 +97,60 @@ class Automata(Method):
 
 
 class GuidedAutomata(Automata):
-    """Automata whose own prior is good enough to help in refining."""
+    """Automata whose own prior is good enough to help in refining, and to judge the map by."""
 
+    calibration: ClassVar[str]
+    """Its name in ``calibrations.json``."""
+
+    only_for = {"guide": "refine", "spare": "refine"} | dict.fromkeys(
+        ["presence", "subject", "zoom"], "run"
+    )
+
+    presence: PresenceSettings = PresenceSettings()
     guide: GuideSettings = GuideSettings()
     spare: KeepInputSettings = KeepInputSettings()
+
+    def graph(self) -> Node:
+        working = self.working()
+        return self.evolve(working, self.first_inputs(working))
+
+    def first_inputs(self, working: Node) -> dict[str, Node]:
+        """With an empty prior if the photo has no subject. In ``refine``, the given map decides."""
+        inputs = self.inputs(working)
+        features = inputs["layers"].inputs["features"]
+        assert isinstance(features, Node) and features.settings
+        # The limits hold for the default network alone.
+        changed = features.settings.model_dump(exclude_defaults=True).keys()
+        if not self.presence.least or changed - {"patches", "precision", "weights"}:
+            return inputs
+        lab = lab_grid(self.grid, working=working)
+        prior = if_present(self.presence, prior=inputs["prior"], features=features, lab=lab)
+        return {**inputs, "prior": prior}
+
+    def confidence(self) -> Node:
+        return estimated_iou(assessed=self.assessment())
+
+    def assessment(self) -> Node:
+        calibration, inputs = calibration_of(self.calibration), self.assessed()
+        if not any(name.startswith("like") for name in calibration.powers):
+            del inputs["layers"]
+        return assessment(calibration, **inputs)  # type: ignore[arg-type]
+
+    def assessed(self) -> dict[str, Node]:
+        """The final map, and what the first pass made of the whole photo."""
+        working = self.working()
+        fused = self.coarse(working, self.first_inputs(working))
+        return {
+            "saliency": self.graph(),
+            "fused": fused,
+            "working": working,
+            **self.inputs(working),
+        }
 
     def refine(self, imported: Source | Node) -> Node:
         working = self.working()
         inputs, cropped = self.inputs(working), cropped_map(imported=imported, working=working)
-        prior = guided_prior(self.guide, imported=cropped, label="guided", **inputs)
+        rough = roughness(imported=cropped, lab=lab_grid(self.grid, working=working))
+        prior = guided_prior(self.guide, imported=cropped, rough=rough, label="guided", **inputs)
         refined = self.evolve(working, {**inputs, "prior": prior})
-        return keep_input(self.spare, imported=imported, refined=refined, rgba=RGBA)
+        return keep_input(self.spare, imported=imported, refined=refined, rough=rough, rgba=RGBA)

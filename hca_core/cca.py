@@ -21,14 +21,17 @@ MARGIN = 0.001  # the authors' program scales each layer to this far from 0 and 
 
 
 class CcaSettings(Settings):
+    """CCA, the cuboid cellular automaton, merges several maps by letting their pixels vote."""
+
     steps: int = Field(default=3, ge=0, le=100)
-    """Synchronous updates. With 0, the result is the layers' mean."""
+    """Rounds of voting. With 0, the result is the mean of the maps."""
     vote: float = Field(default=0.05, gt=0, le=5)
-    """Λ: what one neighbour adds to a pixel's log-odds, or takes from it."""
+    """How far one vote moves a pixel, in log-odds (the paper's Λ)."""
     neighbours: Literal["cuboid", "pixel"] = "cuboid"
-    """`pixel` hears only the same pixel in the other layers: the earlier MCA."""
+    """Who votes on a pixel. `cuboid` is that pixel and the four beside it, in every map. `pixel` is
+    only that pixel in the other maps."""
     rescale: bool = True
-    """Min-max scale each layer before and after, and their sum, as the authors' program does."""
+    """Rescale each map to between 0 and 1 before and after, as the authors' program does."""
 
 
 def cuboid_automaton(maps: Sequence[np.ndarray], settings: CcaSettings | None = None) -> np.ndarray:

@@ -18,9 +18,14 @@ if TYPE_CHECKING:
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
+WithInt8 = Literal["auto", "float32", "bfloat16", "int8"]
+"""The precisions of a network that has been checked in integers too."""
+
+
 class NetworkSettings(WeightsSettings):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` is chosen by the hardware, and by what the store already holds."""
+    """The kind of numbers that the network computes in. `auto` takes the fastest that this machine
+    has, unless the store already holds most results in another."""
 
     def on_hardware(self, best: str) -> Self:
         """With the ``best`` precision that the hardware has, if this network is fit for it."""
@@ -46,7 +51,7 @@ def load_network(
     return _load(build, name, path, version, settings.precision, place, check)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _load(
     build: Callable[[str], "torch.nn.Module"],
     name: str,

@@ -22,27 +22,31 @@ SATURATED, FEW_CELLS = 0.93, 0.02
 
 
 class ScaSettings(Settings):
+    """SCA, the single-layer cellular automaton, spreads saliency between like superpixels."""
+
     steps: int = Field(default=8, ge=0, le=1000)
-    """Synchronous updates."""
+    """How often every superpixel is updated from its neighbours."""
     dynamics: Literal["plain", "released"] = "plain"
-    """`plain` is the paper's update. `released`, the authors' program, also pushes the border
-    down in the first half of the steps and stretches the cells after each."""
+    """`plain` is the update in the paper. `released` follows its authors' program, which also
+    darkens the border in the first half of the steps, and rescales the map after each."""
     weights: dict[str, Annotated[float, Field(ge=0)]] = {"lab": 0.5, "keys": 0.5}
-    """Weight of each feature in the distance between cells: `lab`, or a layer of the network."""
+    """How much each feature counts when superpixels are compared: `lab` for colour, or a layer of
+    the network."""
     scale_distances: bool = True
-    """Min-max scale each feature's distances, and their sum."""
+    """Rescale each feature's distances to between 0 and 1, and their sum too."""
     sharpness: float = Field(default=25, gt=0, le=500)
-    """1/σ²: how fast a neighbour's impact falls with its distance."""
+    """Higher values let only very similar neighbours affect each other (the paper's 1/σ²)."""
     coherence_floor: float = Field(default=0.2, ge=0, le=1)
-    """The share of its state that the most typical cell keeps in a step (b)."""
+    """How much of its own value a superpixel keeps in a step, if it is just like a neighbour."""
     coherence_range: float = Field(default=0.6, ge=0, le=1)
-    """How much more the most distinct cell keeps (a)."""
+    """How much more it keeps if it is unlike all of them."""
     border_margin: float = Field(default=0.02, ge=0, le=0.2)
-    """Cells this close to the edge, as a share of the longer side, are the border."""
+    """Superpixels this close to the photo's edge, as a share of its longer side, are the border."""
     border_push: float = Field(default=0.6, ge=0, le=1)
-    """What `released` dynamics subtract from the border in a step."""
+    """How much `released` dynamics darken the border in a step."""
     join_border_first: bool = False
-    """Link border cells before the two-hop expansion, as the authors' program does."""
+    """Make the neighbours of any border superpixel neighbours of all of them, as the authors'
+    program does."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

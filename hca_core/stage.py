@@ -33,7 +33,7 @@ class Source:
     """
 
     role: str
-    kind: Literal["image", "rgba", "orientation", "mask", "map"]
+    kind: Literal["image", "rgba", "orientation", "mask", "map", "prompts"]
 
     @property
     def sources(self) -> tuple["Source", ...]:
@@ -45,8 +45,12 @@ RGBA = Source("image", "rgba")
 """The photo with its own alpha, or ``OPAQUE``."""
 ORIENTATION = Source("image", "orientation")
 MASK = Source("mask", "mask")
+PROMPTS = Source("prompt", "prompts")
+"""Rows of (object, label, x, y, x, y), in pixels. The label is -1 for a box and its two corners,
+1 for a point in the object, 0 for one outside it, and -2 for the photo that they were drawn on."""
 
 OPAQUE = np.empty((0, 0, 4), dtype=np.uint8)
+NO_PROMPTS = np.empty((0, 6))
 
 
 @dataclass(frozen=True)
@@ -172,11 +176,10 @@ def stepwise(
     targets: list[Node], images: list[dict[Source, np.ndarray]], device: str
 ) -> Iterator[tuple[Node, list[Result]]]:
     """Compute graphs in memory, and yield each node with its result for each image."""
-    filled = [{RGBA: OPAQUE} | sources for sources in images]
+    filled = [{RGBA: OPAQUE, PROMPTS: NO_PROMPTS} | sources for sources in images]
     known: dict[Any, list[Any]] = {s: [each[s] for each in filled] for s in filled[0]}
-    alike: dict[
-        tuple[Any, ...], list[Result]
-    ] = {}  # two graphs may each have their own copy of a node
+    # Two graphs may each have their own copy of a node.
+    alike: dict[tuple[Any, ...], list[Result]] = {}
     for node in walk(*targets):
         given = [known[parent] for parent in node.parents]
         identity = node.stage, repr(node.settings), *node.inputs, *map(id, given)

@@ -1,5 +1,6 @@
 """Finding a network's weights: a local file, or ``hf://owner/model/file`` on Hugging Face."""
 
+import logging
 import os
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +16,7 @@ class WeightsSettings(Settings):
     """Base of settings that name weights, which the planner replaces by their digest."""
 
     weights: str
-    """A safetensors or PyTorch file, or `hf://owner/model[@commit]/file`. Its content is hashed."""
+    """A safetensors or PyTorch file, or `hf://owner/model[@commit]/file` on Hugging Face."""
 
 
 class WeightsError(Exception):
@@ -44,12 +45,13 @@ def _from_hub(name: str) -> Path:
     try:
         if isinstance(cached := try_to_load_from_cache(repository, file, revision=revision), str):
             return Path(cached)
+        logging.getLogger(__name__).info("Downloading the weights of %s, once.", repository)
         return Path(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the hub raises its own errors and those of its HTTP client
         raise WeightsError(
             f"cannot download {name} ({type(error).__name__}), and there is no cached copy. "
             f"Fetch https://huggingface.co/{repository}/resolve/{revision}/{file} on another "
-            "machine, and pass it with --set features.weights=FILE"
+            "machine, and pass it with --set features.weights=FILE, or sam.weights for SAM's"
         ) from error
 
 

@@ -137,3 +137,14 @@ def scribble_with_torch(image):
 class ScribblingWithTorch(Method):
     def graph(self):
         return scribble_with_torch(image=IMAGE)
+
+
+@stage("sleepy", cost_ms=600)
+def sleepy(image):
+    time.sleep(0.15)
+    return image[..., 0]
+
+
+class Sleepy(Method):
+    def graph(self):
+        return sleepy(image=IMAGE)

@@ -6,6 +6,7 @@ if its outputs are the same, and gets the next one if they are not.
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
@@ -18,18 +19,18 @@ from hca_core.methods import configure, method_paths
 from hca_core.metrics.ground_truth import AlignmentSettings, aligned, ground_truth
 from hca_core.metrics.mask_conventions import Convention
 from hca_core.metrics.scores import scores
-from hca_core.postprocess import exports, objects
+from hca_core.postprocess import cutouts, exports, objects
 from hca_core.postprocess.confidence import agreement_of
 from hca_core.priors.views import cropped_view, pasted_view, target
 from hca_core.resizing import resize
-from hca_core.stage import IMAGE, MASK, OPAQUE, ORIENTATION, RGBA, Source, walk
+from hca_core.stage import IMAGE, MASK, NO_PROMPTS, OPAQUE, ORIENTATION, PROMPTS, RGBA, Source, walk
 from hca_flows.plan.code import LOCK_FILE, released
 from hca_flows.plan.decoders import DECODERS
 from hca_flows.plan.fingerprint import fingerprint
 from hca_storage.files.hashing import digest
 
 REFERENCE = Path(__file__).parent / "fixtures/stage-outputs.npz"
-MAP = Source("map", "map")
+MAP, UNPROMPTED = Source("map", "map"), Source("none", "prompts")
 SMALL = {
     "grid.pixels": 6000,
     "finish.pixels": 6000,
@@ -38,6 +39,9 @@ SMALL = {
     "features.side": 64,
     "features.max_grid": 8,
     "features.precision": "float32",
+    "sam.side": 128,
+    "sam.precision": "float32",
+    "edges.pixels": 6000,
 }
 
 
@@ -63,7 +67,14 @@ def sample_files():
         ),
     ]
     greys = [saved(labels), saved(photo[..., 0]), saved(photo[..., 0] * np.uint16(257))]
-    return {"image": photos, "rgba": photos, "orientation": photos, "mask": greys, "map": greys[1:]}
+    return {
+        "image": photos,
+        "rgba": photos,
+        "orientation": photos,
+        "mask": greys,
+        "map": greys[1:],
+        "prompts": [b"[[0, -1, 4, 2, 46, 48], [0, 0, 5, 5, 5, 5]]"],
+    }
 
 
 def graphs():
@@ -79,7 +90,11 @@ def graphs():
         method = method.updated(fitting)
         yield method.graph()
         if name == "hca-dino":
-            yield method.refine(MAP)
+            yield from [method.refine(MAP), method.confidence()]
+        if name == "hca-sam":
+            drawn = next(node for node in walk(method.graph()) if node.stage.name == "outline")
+            yield replace(drawn, inputs={**drawn.inputs, "prompts": UNPROMPTED})
+            yield objects.instances(saliency=method.graph(), assessed=method.assessment())
         if name == "bsca":
             saliency, working, confidence = method.graph(), method.working(), method.confidence()
     both = {"image": IMAGE, "saliency": saliency}
@@ -90,8 +105,9 @@ def graphs():
         agreement_of([saliency, MAP]),
         scores(prediction=saliency, mask=mask),
         exports.binary_mask(saliency=saliency),
-        exports.cutout(**both, rgba=RGBA),
+        cutouts.cutout(cutouts.CutoutSettings(), **both, rgba=RGBA),
         exports.overlay(**both),
+        exports.preview(image=IMAGE),
         exports.crop(exports.CropSettings(), **both),
         exports.draw_boxes(image=IMAGE, boxes=objects.boxes(saliency=saliency)),
         objects.instances(saliency=saliency),
@@ -119,8 +135,8 @@ def compute(reference, renewing=False):
         for number, content in enumerate(contents):
             output = DECODERS[kind](content)
             yield reported(DECODERS[kind], f"{kind} {number}", output, kind)
-    values |= {source: values[source.kind] for source in (IMAGE, MASK, MAP, ORIENTATION)}
-    values[RGBA] = OPAQUE
+    values |= {source: values[source.kind] for source in (IMAGE, MASK, MAP, ORIENTATION, PROMPTS)}
+    values |= {RGBA: OPAQUE, UNPROMPTED: NO_PROMPTS}
     for node in walk(*graphs()):
         settings = node.settings and node.settings.model_dump_json(exclude={"builder", "weights"})
         given = [names.get(parent, parent) for parent in node.parents]

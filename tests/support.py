@@ -41,6 +41,17 @@ def scene(seed, shape=(72, 96)):
     return photo.clip(0, 255).astype(np.uint8), mask
 
 
+def pair(gap):
+    """Two shaded balls with ``gap`` pixels between them, and the mask of each."""
+    rows, columns = np.indices((240, 360))
+    photo, masks = np.random.default_rng(0).normal([70, 90, 75], 4, (240, 360, 3)), []
+    for centre, colour in (105, [235, 60, 40]), (205 + gap, [60, 130, 245]):
+        masks.append(mask := np.hypot(rows - 120, columns - centre) < 50)
+        light = 1.05 - np.hypot(rows - 100, columns - centre + 18) / 150
+        photo[mask] = light[mask, None] * colour
+    return photo.clip(0, 255).astype(np.uint8), *masks
+
+
 def save(path, array, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(array * np.uint8(255) if array.dtype == bool else array).save(path, **options)

@@ -1,3 +1,4 @@
+from .api import compare as compare
 from .api import evaluate as evaluate
 from .api import fuse as fuse
 from .api import refine as refine

@@ -18,16 +18,19 @@ from hca_core.postprocess.fusion import MCA, Fusion
 from hca_core.postprocess.objects import measures
 from hca_core.settings import SettingsError, flatten, suggest
 from hca_core.stage import Node, walk
-from hca_flows.options import split_keywords
+from hca_flows.messages import with_messages
+from hca_flows.options import Options, split_keywords
 from hca_flows.plan.given_maps import given_maps, is_model, split_model_settings
-from hca_flows.plan.inputs import Folders, Locations, listed
+from hca_flows.plan.inputs import Folders, Locations, attach_maps, listed, named, prompts_for
 from hca_flows.plan.job import Job, Picture
 from hca_flows.report.checkpoints import checkpoint_plot
 from hca_flows.report.documents import ranked, ranking, report
-from hca_flows.results.exports import add_exports
+from hca_flows.report.links import previews
+from hca_flows.results.exports import Exports, add_exports
 from hca_flows.runtime.listings import lister
 from hca_flows.runtime.pipeline import execute
 from hca_flows.summary import Summary
+from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.finding import (
     find_inputs,
     find_maps,
@@ -44,6 +47,7 @@ Overrides = Mapping[str, Any] | None
 MOST_VARIANTS = 500
 
 
+@with_messages
 def run(
     inputs: Locations,
     out: Location | None = None,
@@ -52,8 +56,12 @@ def run(
     method: MethodName = DEFAULT_METHOD,
     settings: Overrides = None,
     quality: str = "balanced",
+    prompts: Location | None = None,
     export: Sequence[str] = (),
     aspect: str | float = 1,
+    main_object: bool = False,
+    trim: float | None = None,
+    background: str | None = None,
     min_confidence: float = 0,
     loose: bool = False,
     stages: Sequence[str] = (),
@@ -71,9 +79,13 @@ def run(
         A method's name, a model's file, ``my_module:build`` or an ``nn.Module``.
     settings
         Overrides, such as ``{"sca.steps": 10}``.
+    prompts
+        For ``hca-sam``: a CSV or COCO file of boxes and points, for the photos that need them.
     export, aspect
         Any of ``binary``, ``cutout``, ``overlay``, ``boxes``, ``coco`` and ``crop``, and the
         crops' aspect, such as ``"16:9"``.
+    main_object, trim, background
+        For cut-outs: only the largest object; cropped, with this margin; and on this colour.
     min_confidence
         Photos whose map is less sure than this get the map, and no exports.
     loose
@@ -90,12 +102,16 @@ def run(
     found = find_inputs(listed(inputs), masks, lister(how), loose)
     job = Job("run", found.loose, {label_of(method): chosen.graph()}, out, stated)
     job.shards, job.mask_files = found.shards, found.masks
+    if prompts:
+        job.prompts = prompts_for(job, prompts)
     if stages:
         return execute(_only_stages(job, listed(stages)), how)
     job.rating, job.min_confidence = chosen.confidence(), min_confidence
-    return execute(_with_files(job, export, aspect), how)
+    exports = Exports(export, aspect, main_object, trim, background)
+    return execute(_with_files(job, exports, chosen.assessment()), how)
 
 
+@with_messages
 def refine(
     inputs: Locations,
     maps: Location | MethodName | None = None,
@@ -108,6 +124,9 @@ def refine(
     common: bool = False,
     export: Sequence[str] = (),
     aspect: str | float = 1,
+    main_object: bool = False,
+    trim: float | None = None,
+    background: str | None = None,
     **options: Any,
 ) -> Summary:
     """Improve another method's maps. With masks, they are scored before and after.
@@ -134,9 +153,10 @@ def refine(
         out,
         stated,
     )
-    return execute(_with_files(job, export, aspect), how)
+    return execute(_with_files(job, Exports(export, aspect, main_object, trim, background)), how)
 
 
+@with_messages
 def fuse(
     maps: Folders,
     out: Location | None = None,
@@ -150,6 +170,9 @@ def fuse(
     common: bool = False,
     export: Sequence[str] = (),
     aspect: str | float = 1,
+    main_object: bool = False,
+    trim: float | None = None,
+    background: str | None = None,
     **options: Any,
 ) -> Summary:
     """Combine methods' maps by CCA, or by ``mca``. With ``images``, each is refined first.
@@ -169,9 +192,7 @@ def fuse(
         automata = _automata(method, {k: overrides[k] for k in overrides.keys() - own}, quality)
         dataset = find_photos(listed(images), masks, lister(how))
     else:
-        dataset = maps_as_dataset(
-            {f"map:{name}": find_maps(url, lister(how)) for name, url in found.folders.items()}
-        )
+        dataset = _maps_alone(found.folders, how)
         if masks:
             dataset.attach("mask", masks_in(masks, dataset.unlisted, lister(how))[0])
     given = found.attach(dataset, out, lister(how))
@@ -179,9 +200,10 @@ def fuse(
     job = Job(
         "fuse", dataset.complete() if common else dataset, {"fuse": fused, **given}, out, stated
     )
-    return execute(_with_files(job, export, aspect), how)
+    return execute(_with_files(job, Exports(export, aspect, main_object, trim, background)), how)
 
 
+@with_messages
 def evaluate(
     maps: Folders,
     masks: Location,
@@ -190,13 +212,15 @@ def evaluate(
     images: Locations | None = None,
     method: MethodName | Sequence[MethodName] = (),
     settings: Overrides = None,
+    metrics: Sequence[str] = (),
     common: bool = False,
     **options: Any,
 ) -> Summary:
     """Score folders of maps, models and methods, all on the same images.
 
     A folder of checkpoints counts as one model each, and their scores are plotted. Models and
-    methods need the photos: beside the masks, or as ``images``.
+    methods need the photos: beside the masks, or as ``images``. ``metrics`` are the columns of the
+    LaTeX table.
     """
     how, stated = split_keywords(options)
     found = given_maps(maps, dict(flatten(settings or {})), methods=method)
@@ -213,12 +237,41 @@ def evaluate(
             dataset.missing[item] = "no photo has its name"
     given = found.attach(dataset, out, lister(how))
     job = Job("eval", dataset.complete() if common else dataset, dict(given), out, stated)
-    job.documents += report(job)
+    job.documents += report(job, metrics)
     if found.checkpoints and out is not None:
         job.documents.append(checkpoint_plot(found.checkpoints))
     return execute(job, how)
 
 
+@with_messages
+def compare(
+    maps: Folders,
+    out: Location | None = None,
+    *,
+    images: Locations | None = None,
+    common: bool = False,
+    **options: Any,
+) -> Summary:
+    """See where several runs' maps differ, without masks. The report puts the least alike first."""
+    how, folders = Options().updated(options), named(maps)
+    if len(folders) < 2:
+        raise InputError("compare needs at least two folders of maps")
+    if images:
+        dataset = find_photos(listed(images), None, lister(how))
+        dataset.files.pop("mask", None)
+    else:
+        dataset = _maps_alone(folders, how)
+    given: dict[str, Any] = attach_maps(dataset, folders, out, lister(how))
+    job = Job("compare", dataset.complete() if common else dataset, given, out)
+    job.rating = agreement_of(list(given.values()))
+    job.documents += report(job)
+    summary = execute(job, how)
+    if summary.details and len(done := summary.details.done):
+        summary.agreement = float(summary.details.ratings[done].mean())
+    return summary
+
+
+@with_messages
 def sweep(
     inputs: Locations,
     vary: Mapping[str, Sequence[Any]],
@@ -261,6 +314,11 @@ def sweep(
     return summary
 
 
+def _maps_alone(folders: dict[str, str], how: Options) -> Dataset:
+    found = {f"map:{name}": find_maps(url, lister(how)) for name, url in folders.items()}
+    return maps_as_dataset(found)
+
+
 def _only_stages(job: Job, names: list[Any]) -> Job:
     if job.out is not None:
         raise SettingsError("stages go only into the store, so they take no out")
@@ -280,12 +338,14 @@ def _automata(method: MethodName, settings: Overrides, quality: str) -> Automata
     return chosen
 
 
-def _with_files(job: Job, export: Sequence[str], aspect: str | float) -> Job:
+def _with_files(job: Job, exports: Exports, assessment: Node | None = None) -> Job:
     """The job's first map as PNGs, with the exports and the report."""
     saliency = next(node for node in job.maps.values() if isinstance(node, Node))
-    job.measures = measures(saliency=saliency)
+    objects = {"saliency": saliency} | ({"assessed": assessment} if assessment else {})
+    job.measures = measures(**objects)  # type: ignore[arg-type]
     if job.out is not None:
         job.pictures.append(Picture("{}.png", "saliency.png", saliency, "map"))
         job.documents += report(job)
-        add_exports(job, saliency, export, aspect)
+        add_exports(job, objects, exports)
+        job.pictures += previews(job)
     return job

@@ -16,7 +16,7 @@ from hca_flows.options import Options
 from hca_storage.files.folders import Location, is_remote, read_bytes, to_url
 from hca_storage.files.redaction import redact, unreadable
 
-PATH_KEYS = "store", "inputs", "out", "masks", "maps", "images"
+PATH_KEYS = "store", "inputs", "out", "masks", "maps", "images", "prompts", "log_file"
 
 
 class JobKeys(Settings):
@@ -34,10 +34,16 @@ class JobKeys(Settings):
     quality: str = ""
     export: list[str] | str = ""
     aspect: str | float = ""
+    prompts: str = ""
+    log_file: str = ""
+    main_object: bool = False
+    trim: float = 0
+    background: str = ""
     common: bool = False
     loose: bool = False
     min_confidence: float = 0
     mca: bool = False
+    metrics: list[str] | str = ""
     rank_by: str = ""
     every: int = 1
     vary: dict[str, Any] = {}

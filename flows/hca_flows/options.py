@@ -47,8 +47,8 @@ class Options(Settings):
     cluster: ClusterOptions = ClusterOptions()
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """Where networks run."""
-    batch_size: int = Field(default=64, ge=1, le=4096)
-    """Images in a task."""
+    batch_size: int | None = Field(default=None, ge=1, le=4096)
+    """Images in a task. By default 64, or fewer if they are large."""
     limit: int | None = Field(default=None, ge=1)
     """Take only the first images, for a trial."""
     dry_run: bool = False
@@ -59,8 +59,14 @@ class Options(Settings):
     """Delete earlier outputs of ours that this run does not replace, and replace edited ones."""
     quiet: bool = False
     """No progress on standard error."""
+    verbose: bool = False
+    """A line for each plan and batch too."""
+    log_file: str | None = None
+    """A local file to add all those lines to, with their times."""
+    dashboard: bool = False
+    """Run on Prefect and Dask however small the job is, and show their dashboards' addresses."""
 
-    @field_validator("store", mode="before")
+    @field_validator("store", "log_file", mode="before")
     @classmethod
     def _accept_paths(cls, store: Any) -> Any:
         return os.fspath(store) if isinstance(store, Path) else store

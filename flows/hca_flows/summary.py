@@ -26,9 +26,13 @@ class Summary:
     """``file`` and ``reason`` for each image that failed."""
     more_failed: int = 0
     """A run of shards lists only its first failures. The table of images has them all."""
+    no_subject: int = 0
+    """Photos whose map has no object, as for a texture or a page of text."""
     stages: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Images ``computed`` and ``reused`` by each stage; in a dry run, ``reasons`` too."""
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    agreement: float | None = None
+    """From ``compare``: the mean soft IoU of the maps."""
     scored: int = 0
     """The images that the metrics cover, which are the same for every method."""
     resized: dict[str, int] = field(default_factory=dict)
@@ -74,6 +78,7 @@ def merge(summaries: dict[str, Summary]) -> Summary:
     merged = Summary(images=0)
     for name, summary in summaries.items():
         merged.images += summary.images
+        merged.no_subject += summary.no_subject
         merged.scored += summary.scored
         merged.written += summary.written
         merged.replaced += summary.replaced

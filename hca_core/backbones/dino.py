@@ -11,6 +11,8 @@ from hca_core.stage import Arrays, stage
 
 
 class DinoSettings(VitSettings):
+    """The network that describes each patch, a small square of the photo."""
+
     weights: str = (
         "hf://timm/vit_small_patch16_224.dino"
         "@10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4/model.safetensors"
@@ -18,7 +20,7 @@ class DinoSettings(VitSettings):
     architecture: Architecture = "vit_small_patch16_224"
     patches: Patches = 400
     attention_blocks: int = Field(default=6, ge=1, le=12)
-    """The class token's attention is kept for this many last blocks."""
+    """Keep where the network attends in this many of its last layers."""
 
 
 @stage("features", cost_ms=200, network=True, batched=True)

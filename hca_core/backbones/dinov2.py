@@ -13,6 +13,8 @@ from hca_core.weights import WeightsError
 
 
 class TokenSettings(VitSettings):
+    """The network that describes each patch, a small square of the photo."""
+
     weights: str = (
         "hf://timm/vit_small_patch14_reg4_dinov2.lvd142m"
         "@c04b5193082a8d5b0c4856c7937384a48136c5de/model.safetensors"
@@ -20,7 +22,7 @@ class TokenSettings(VitSettings):
     architecture: Architecture = "vit_small_patch14_reg4_dinov2"
     patches: Patches = 480
     blocks: tuple[Annotated[int, Field(ge=1, le=40)], ...] = Field(default=(8, 10), min_length=1)
-    """The blocks whose output is kept. The network stops after the last of them."""
+    """The network's layers whose output is kept. It stops after the last of them."""
 
 
 @stage("features", cost_ms=200, network=True, batched=True)

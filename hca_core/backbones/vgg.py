@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, field_validator
 
 from hca_core.basics.results import dequantise
-from hca_core.network import NetworkSettings, load_network, normalised, quantise
+from hca_core.network import NetworkSettings, WithInt8, load_network, normalised, quantise
 from hca_core.resizing import resize
 from hca_core.settings import suggest
 from hca_core.stacks import Tensors, in_stacks
@@ -26,9 +26,12 @@ LAYERS = [
 
 
 class VggSettings(NetworkSettings):
+    """The network that describes each part of the photo."""
+
     weights: str = (
         "hf://timm/vgg16.tv_in1k@b8d8aa2dd860af9233c8c67385a8097fd6c35d3f/model.safetensors"
     )
+    precision: WithInt8 = "auto"  # type: ignore[assignment]
     layers: tuple[str, ...] = ("pool1", "pool5")
     """Layers to store, from `conv1_1` to `pool5`. Those in `sca.weights` are added."""
     side: int = Field(default=320, ge=64, le=1024)

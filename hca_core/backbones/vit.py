@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, model_validator
 
-from hca_core.network import NetworkSettings, load_network, normalised
+from hca_core.network import NetworkSettings, WithInt8, load_network, normalised
 from hca_core.resizing import resize, shape_with_area
 from hca_core.stacks import Tensors, in_stacks
 from hca_core.stage import Arrays
@@ -23,15 +23,18 @@ Patches = Annotated[int, Field(ge=FEWEST_PATCHES, le=4096)]
 TIMM_WEIGHTS = re.compile(r"hf://timm/(vit_\w+)\.(\w+)")
 SELF_SUPERVISED = "dino", "lvd142m"  # the tags that a name without one stands for
 MOST_DRIFT = 1e-3
+# A patch's side, the side of the grid that it was trained on, and how many registers it has.
+SMALL_VITS = {"vit_small_patch16_224": (16, 14, 0), "vit_small_patch14_reg4_dinov2": (14, 37, 4)}
 
 
 class VitSettings(NetworkSettings):
-    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"  # type: ignore[assignment]
+    precision: WithInt8 = "auto"  # type: ignore[assignment]
     architecture: Architecture
-    """The timm model that the weights belong to. A tag, as in `NAME.openai`, says how they want
-    pixels normalised; without one it is DINO's, or else timm's default."""
+    """The name in timm of the model that the weights belong to. A tag, as in `NAME.openai`, says
+    how its input is normalised."""
     patches: Patches
-    """The photo is resized to about this many patches."""
+    """The photo is resized to about this many patches. More find smaller subjects, and take
+    longer."""
 
     @model_validator(mode="before")
     @classmethod
@@ -44,6 +47,10 @@ class VitSettings(NetworkSettings):
 
 
 def _build(architecture: str) -> "torch.nn.Module":
+    if architecture in SMALL_VITS:
+        from hca_core.backbones.small_vit import SmallVit
+
+        return SmallVit(*SMALL_VITS[architecture])
     import timm
 
     known = timm.list_pretrained(f"{architecture}.*")
@@ -92,7 +99,11 @@ class Transformer:
         import torch
 
         if queries.is_cpu and queries.dtype == torch.bfloat16:
-            mixed = (queries @ keys.mT).softmax(-1) @ values  # twice as fast as the fused kernel
+            # One head's weights fit in the cache, so this is far faster than the fused kernel.
+            heads = zip(queries.unbind(1), keys.unbind(1), values.unbind(1), strict=True)
+            mixed = torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], 2).transpose(
+                1, 2
+            )
         else:
             mixed = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, scale=1)
         tokens = self.tokens + block.ls1(block.attn.proj(mixed.transpose(1, 2).flatten(2)))
@@ -110,7 +121,8 @@ def transform(
     device: str,
 ) -> list[Arrays]:
     """What ``read`` takes from the network, for each working copy."""
-    network = load_network(_build, settings.architecture, settings, device, _check_parity)
+    check = None if settings.architecture in SMALL_VITS else _check_parity
+    network = load_network(_build, settings.architecture, settings, device, check)
     side, photos = network.patch_embed.patch_size[0], []
     for each in working:
         rows, columns = shape_with_area(each["pixels"].shape, settings.patches)

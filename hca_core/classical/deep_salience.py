@@ -20,24 +20,26 @@ UNREACHED = 600.0  # exp(−this) is still a double
 
 
 class BeliefSettings(Settings):
+    """Spreading the belief that a pixel is background inwards from the border."""
+
     levels: int = Field(default=5, ge=1, le=8)
-    """Depth of the pyramid."""
+    """How many sizes of the photo it is spread on, from the smallest to the largest."""
     wavelet: Literal["haar", "db2", "bior2.2", "bior3.1", "coif1"] = "haar"
-    """Whose LL band makes the pyramid."""
+    """The wavelet that halves the photo from one level to the next."""
     rule: Literal["maximum", "mean-field"] = "maximum"
     """A pixel takes its best neighbour's belief, or the mean of its neighbours'."""
     penalty: float = Field(default=0.1, gt=0, le=1)
-    """λ. Under the maximum rule it cancels out."""
+    """How fast belief falls across a difference in colour. It matters only for `mean-field`."""
     lightness_weight: float = Field(default=0.8, ge=0, le=10)
-    """Weight of L against a and b in a colour difference."""
+    """How much lightness counts beside hue when colours are compared."""
     parent_weight: float = Field(default=0.4, ge=0, le=10)
-    """Weight of the colour difference to the parent, one level up."""
+    """How much the difference in colour from the next smaller level counts."""
     border_saliency: float = Field(default=0.7, gt=0, le=1)
     """Border pixels that Saliency Filters rate above this are not taken for background."""
     tolerance: float = Field(default=0.01, gt=0)
-    """Sweeps end when no cost falls by more than this."""
+    """The passes end when no pixel changes by more than this."""
     max_sweeps: int = Field(default=200, ge=1, le=100_000)
-    """For each level. The maximum rule needs a handful."""
+    """The most passes over each level. The `maximum` rule needs only a few."""
 
 
 def wavelet_pyramid(image: np.ndarray, levels: int, wavelet: str = "haar") -> list[np.ndarray]:

@@ -13,16 +13,18 @@ PAPER_SIDE = 400  # the paper measures positions in pixels of photos this long
 
 
 class SaliencyFilterSettings(Settings):
+    """Saliency Filters: colours that are rare and lie close together are salient."""
+
     position_sigma: float = Field(default=0.25, gt=0.01)
-    """Reach of the uniqueness, in the longer side."""
+    """How far around a superpixel its colour must be rare, as a share of the longer side."""
     colour_sigma: float = Field(default=8, gt=0.1)
-    """Reach of the distribution, in Lab. The paper's is 20."""
+    """Colours closer than this, in Lab, count as one. The paper's value is 20."""
     contrast_power: float = Field(default=0.5, gt=0, le=4)
-    """Uniqueness sums colour differences to this power. The paper's is 2."""
+    """Differences in colour are raised to this power. The paper's is 2."""
     compactness_weight: float = Field(default=6, ge=0, le=100)
-    """k: how much a scattered colour is held down."""
+    """Higher values darken colours that are scattered over the photo."""
     pixel_spread: float = Field(default=300, gt=0)
-    """A pixel hears a superpixel with weight exp(−(Δcolour² + Δposition²) / this)."""
+    """Higher values smooth the map over more distant and more different pixels."""
     white_at: float = Field(default=6, ge=1)
     """Superpixels above this multiple of the mean are white, so that objects are evenly bright."""
 

@@ -10,8 +10,10 @@ from hca_core.stage import Arrays, stage
 
 
 class GridSettings(Settings):
+    """The small picture on which superpixels are drawn."""
+
     pixels: int = Field(default=30_000, ge=6_000, le=4_000_000)
-    """Area of the grid that superpixels and the automata's maps are drawn on."""
+    """How many pixels it has. More give finer outlines, and take longer."""
 
 
 def to_lab(image: np.ndarray) -> np.ndarray:

@@ -1,23 +1,26 @@
-"""SLIC superpixels (Achanta et al.), the cells of the single-layer automaton."""
+"""Superpixels, the cells of the single-layer automaton."""
 
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
 
+from hca_core.image.slic import slic
 from hca_core.settings import Settings
 from hca_core.stage import stage
 
 
 class SuperpixelSettings(Settings):
+    """Superpixels: small regions of like colour."""
+
     scales: tuple[Annotated[int, Field(ge=16, le=3000)], ...] = Field(
         default=(200, 300, 600), min_length=1
     )
-    """How many superpixels to aim for, at each scale."""
+    """About how many superpixels to cut the photo into. Each number gives one map."""
     compactness: float = Field(default=20, gt=0, le=1000)
-    """Higher values give squarer cells."""
+    """Higher values give squarer superpixels, and lower ones follow colour more closely."""
     iterations: int = Field(default=4, ge=1, le=100)
-    """Rounds of k-means."""
+    """How often the superpixels' borders are adjusted."""
 
     def at(self, scale: int) -> Self:
         """The settings of one scale, which the other scales must not affect."""
@@ -27,17 +30,5 @@ class SuperpixelSettings(Settings):
 @stage("superpixels", cost_ms=8, picture="labels")
 def superpixels(settings: SuperpixelSettings, lab: np.ndarray) -> np.ndarray:
     """Connected regions, numbered from 0 without gaps."""
-    from skimage.segmentation import slic
-
     (scale,) = settings.scales
-    # slic stretches its input to [0, 1], so compactness must shrink by as much to be in Lab units.
-    span = float(np.ptp(lab)) or 1.0
-    labels = slic(
-        lab,
-        n_segments=scale,
-        compactness=settings.compactness / span,
-        max_num_iter=settings.iterations,
-        convert2lab=False,
-        start_label=0,
-    )
-    return labels.astype(np.uint16)
+    return slic(lab, scale, settings.compactness, settings.iterations)

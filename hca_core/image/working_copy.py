@@ -10,10 +10,12 @@ from hca_core.stage import Arrays, stage
 
 
 class ImageSettings(Settings):
+    """The working copy: the reduced photo that every stage but the last reads."""
+
     max_pixels: int = Field(default=250_000, ge=10_000, le=4_000_000)
-    """Larger photos are reduced to this area."""
+    """A photo with more pixels than this is reduced to that many."""
     remove_frame: bool = False
-    """Crop a picture frame first, and call it background."""
+    """Look for a picture frame around the photo, and treat it as background."""
 
 
 @stage("image", stored=False, cost_ms=2)

@@ -1,4 +1,4 @@
-"""``bsca``: HCA's predecessor, on colour alone (Qin et al., CVPR 2015)."""
+"""``bsca``: HCA's predecessor, which uses colour alone (Qin et al., CVPR 2015)."""
 
 from hca_core.automata import Automata
 from hca_core.image.colour import lab_grid

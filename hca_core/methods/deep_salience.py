@@ -1,4 +1,4 @@
-"""``deep-salience``: belief propagation down a wavelet pyramid. It needs no weights."""
+"""``deep-salience``: the method of the Deep Salience paper. It needs no network."""
 
 from hca_core.classical.deep_salience import BeliefSettings, deep_salience
 from hca_core.classical.saliency_filters import SaliencyFilterSettings

@@ -1,4 +1,4 @@
-"""``hca``: the paper's method on VGG16, with the dynamics of its authors' program."""
+"""``hca``: the method of the Hierarchical Cellular Automata paper, on VGG16's features."""
 
 from hca_core.automata import Automata
 from hca_core.backbones.vgg import LAYERS, VggSettings, vgg_features, vgg_layers

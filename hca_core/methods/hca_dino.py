@@ -1,4 +1,4 @@
-"""``hca-dino``: the automata on DINO's features and a prior from their cuts. Nothing is trained."""
+"""``hca-dino``: HCA on DINO's features. Nothing in it was trained for saliency."""
 
 from hca_core.automata import GuidedAutomata
 from hca_core.backbones.dino import DinoSettings, dino_features
@@ -9,6 +9,7 @@ from hca_core.stage import Node
 
 
 class HcaDino(GuidedAutomata):
+    calibration = "hca-dino"
     layer_names = ("keys",)
 
     grid: GridSettings = GridSettings(pixels=15_000)

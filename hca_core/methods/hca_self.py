@@ -1,4 +1,4 @@
-"""``hca-self``: the automata on DINOv2's features and a prior learnt from unlabelled photos."""
+"""``hca-self``: the default. HCA on DINOv2's features, with a prior learnt without labels."""
 
 from pydantic import Field
 
@@ -18,16 +18,19 @@ from hca_core.weights import WeightsError, hash_of_weights
 
 
 class LayerSettings(Settings):
+    """Which maps CCA merges."""
+
     prior: bool = True
-    """Give CCA the prior as a layer, beside each scale's map."""
+    """Merge the prior too, and not only the maps that SCA makes."""
     colour_from: int = Field(default=1000, ge=0)
-    """From this many superpixels, which are then finer than patches, SCA compares colour alone."""
+    """At scales with at least this many superpixels, SCA compares only colour."""
 
 
 class HcaSelf(GuidedAutomata):
+    calibration = "hca-self"
     layer_names = ("tokens",)
     qualities = {
-        "fast": {"features.patches": 256, "superpixels.scales": [300, 600]},
+        "fast": {"features.patches": 220},
         "balanced": {},
         "best": {"zoom.enabled": True},
     }
@@ -43,18 +46,20 @@ class HcaSelf(GuidedAutomata):
     zoom: ZoomSettings = ZoomSettings()
 
     def graph(self) -> Node:
-        working = self.working()
-        first = self.evolve(working, self._of_subject(working))
+        working, first = self.working(), super().graph()
         if not self.zoom.enabled:
             return first
         closer = zoomed(self.zoom, working=working, first=first)
-        inputs = self.updated({"features.patches": self.zoom.patches})._of_subject(closer)
+        inputs = self._of_subject(
+            self.updated({"features.patches": self.zoom.patches}).inputs(closer)
+        )
         prior = both_passes(self.zoom, first=first, second=inputs["prior"], working=closer)
         return self.evolve(closer, {**inputs, "prior": prior})
 
-    def _of_subject(self, working: Node) -> dict[str, Node]:
-        """``refine`` does without this, since there the given map chooses the subject."""
-        inputs = self.inputs(working)
+    def first_inputs(self, working: Node) -> dict[str, Node]:
+        return self._of_subject(super().first_inputs(working))
+
+    def _of_subject(self, inputs: dict[str, Node]) -> dict[str, Node]:
         chosen = subject(self.subject, prior=inputs["prior"], layers=inputs["layers"])
         return {**inputs, "prior": chosen}
 

@@ -1,4 +1,4 @@
-"""``sf``: Saliency Filters (Perazzi et al., CVPR 2012)."""
+"""``sf``: Saliency Filters, which use colour alone (Perazzi et al., CVPR 2012)."""
 
 from pydantic import field_validator
 

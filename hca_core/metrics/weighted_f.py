@@ -31,11 +31,7 @@ def weighted_f(
     found = area - _missed(levels, *_around_object(mask, REACH, grey, mask))
     # Each false alarm counts twice, less a share that fades with the distance from the object.
     near_grey, near = _around_object(mask, FAR, grey, classes)
-    distance = cv2.distanceTransform(
-        (near != OBJECT).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
-    )
-    distance[near == IGNORED] = 0
-    false_alarms = 2 * background @ levels - _excused(near_grey, levels, distance)
+    false_alarms = 2 * background @ levels - _excused(near_grey, levels, near)
     recall, precision = found / area, found / (found + false_alarms + np.spacing(1))
     return 2 * recall * precision / (recall + precision + np.spacing(1))
 
@@ -46,14 +42,35 @@ def _around_object(mask: np.ndarray, room: int, *arrays: np.ndarray) -> list[np.
     return [array[box].copy() for array in arrays]
 
 
-@kernel()
-def _excused(grey: np.ndarray, levels: np.ndarray, distance: np.ndarray) -> float:
-    total = 0.0
-    for row in range(grey.shape[0]):
-        for column in range(grey.shape[1]):
-            if 0 < distance[row, column] < FAR:
-                # OpenCV's last digit varies from call to call, but the square is a whole number.
-                total += levels[grey[row, column]] * NEARNESS[int(distance[row, column] ** 2 + 0.5)]
+@kernel(error_model="numpy")
+def _excused(grey: np.ndarray, levels: np.ndarray, classes: np.ndarray) -> float:
+    """Distances are exact, by Felzenszwalb and Huttenlocher: OpenCV's take twice as long."""
+    rows, columns = grey.shape
+    upright = np.where(classes == OBJECT, np.int32(0), np.int32(FAR))  # distances within a column
+    for row in range(1, rows):
+        np.minimum(upright[row], upright[row - 1] + np.int32(1), upright[row])
+    for row in range(rows - 2, -1, -1):
+        np.minimum(upright[row], upright[row + 1] + np.int32(1), upright[row])
+    total, owners, starts = 0.0, np.empty(columns, np.int64), np.empty(columns + 1)
+    for row in range(rows):
+        heights, count = upright[row], 0
+        for column in range(columns):  # the lower envelope of each column's parabola
+            if heights[column] < FAR:
+                start, own = -np.inf, heights[column] ** 2 + column**2
+                while count:
+                    other = owners[count - 1]
+                    start = (own - heights[other] ** 2 - other**2) / (2 * (column - other))
+                    if start > starts[count - 1]:
+                        break
+                    count -= 1
+                owners[count], starts[count], count = column, start, count + 1
+        starts[count], number = np.inf, 0
+        for column in range(columns if count else 0):
+            while starts[number + 1] < column:
+                number += 1
+            square = (column - owners[number]) ** 2 + heights[owners[number]] ** 2
+            if 0 < square < FAR**2 and classes[row, column] != IGNORED:
+                total += levels[grey[row, column]] * NEARNESS[square]
     return total
 
 

@@ -1,5 +1,7 @@
 """Ratings from 0 to 1 that need no mask: how far several maps of a photo agree."""
 
+from typing import Any
+
 import numpy as np
 
 from hca_core.resizing import resize, shape_with_area
@@ -23,7 +25,7 @@ def confidence(maps: list[np.ndarray]) -> np.ndarray:
 
 @stage("agreement", cost_ms=1)
 def agreement(maps: list[np.ndarray]) -> np.ndarray:
-    """Of a sweep's variants. If all are empty, nothing has changed."""
+    """Of a sweep's variants, or of several runs' maps. If all are empty, nothing has changed."""
     return soft_iou(maps) if any(grey.any() for grey in maps) else np.array(1.0)
 
 
@@ -32,6 +34,6 @@ def reduced(grey: np.ndarray) -> np.ndarray:
     return resize(grey, shape_with_area(grey.shape, COMPARED_PIXELS))
 
 
-def agreement_of(variants: list[Node]) -> Node:
+def agreement_of(variants: list[Any]) -> Node:
     """Each map is reduced first, since hundreds of full ones would not fit in memory."""
     return agreement(maps=[reduced(grey=variant) for variant in variants])

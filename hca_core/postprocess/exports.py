@@ -4,10 +4,12 @@ import cv2
 import numpy as np
 from pydantic import Field
 
+from hca_core.resizing import resize, shape_with_area
 from hca_core.settings import Settings
 from hca_core.stage import Arrays, stage
 
 RED, GREEN = (230, 30, 30), (30, 200, 60)
+PREVIEW_PIXELS = 600_000
 
 
 class CropSettings(Settings):
@@ -20,23 +22,16 @@ def binary_mask(saliency: np.ndarray) -> np.ndarray:
     return (saliency >= 128) * np.uint8(255)
 
 
-@stage("cutout", stored=False, cost_ms=10)
-def cutout(image: np.ndarray, rgba: np.ndarray, saliency: np.ndarray) -> np.ndarray:
-    """RGBA. The map's faint haze is cleared, and so are the colours of what is then invisible."""
-    alpha = cv2.LUT(
-        saliency, np.interp(np.arange(256), [40, 215], [0, 255]).round().astype(np.uint8)
-    )
-    if rgba.size:
-        image, alpha = rgba[..., :3], np.minimum(alpha, rgba[..., 3])
-    layer = np.dstack([image, alpha])
-    return cv2.bitwise_and(layer, layer, mask=alpha)
-
-
 @stage("overlay", stored=False, cost_ms=3)
 def overlay(image: np.ndarray, saliency: np.ndarray) -> np.ndarray:
     heat = cv2.applyColorMap(saliency, cv2.COLORMAP_INFERNO)
     cv2.cvtColor(heat, cv2.COLOR_BGR2RGB, dst=heat)
     return cv2.addWeighted(image, 0.5, heat, 0.5, 0, dst=heat)
+
+
+@stage("preview", stored=False, cost_ms=1)
+def preview(image: np.ndarray) -> np.ndarray:
+    return resize(image, shape_with_area(image.shape, min(image[..., 0].size, PREVIEW_PIXELS)))
 
 
 @stage("drawn", stored=False, cost_ms=2)

@@ -21,16 +21,19 @@ TONES = 4096
 
 
 class FinishSettings(Settings):
+    """Enlarging a small map to the photo's size along the photo's edges, with a guided filter."""
+
     pixels: int = Field(default=30_000, ge=6_000, le=4_000_000)
-    """Area of the copy on which the guided filter is fitted."""
+    """The filter is fitted on a copy with this many pixels."""
     radius: int = Field(default=4, ge=0, le=100)
-    """Radius of its windows, in that copy's pixels. 0 turns it off."""
+    """How far an outline may move to meet an edge, in that copy's pixels. 0 turns the filter
+    off."""
     smoothness: float = Field(default=0.0003, ge=1e-6, le=10)
-    """ε: colour variance below this is not an edge."""
+    """Higher values make the filter ignore faint edges."""
     steepness: float = Field(default=12, ge=0, le=200)
-    """Slope of the last sigmoid. 0 turns it off."""
+    """Higher values make the map more nearly black and white. 0 leaves it as it is."""
     midpoint: float = Field(default=0.5, gt=0, lt=1)
-    """The value that the sigmoid maps to mid-grey."""
+    """The value that becomes mid-grey. Lower values give larger objects."""
 
 
 @stage("finish", cost_ms=4)
@@ -58,6 +61,18 @@ def finish(
     photo = np.ascontiguousarray(inside_frame(image, working["margins"]))
     inside_frame(result, working["margins"])[:] = _apply_lines(lines, photo, to_grey(tones))
     return only_visible(result, rgba)
+
+
+@stage("edges", cost_ms=10)
+def edges(
+    settings: FinishSettings,
+    coarse: np.ndarray,
+    working: Arrays,
+    image: np.ndarray,
+    rgba: np.ndarray,
+) -> np.ndarray:
+    """The same under another name, for a method that finishes a second map."""
+    return finish.function(settings, coarse, working, image, rgba)
 
 
 def _fit_lines(guide: np.ndarray, values: np.ndarray, settings: FinishSettings) -> np.ndarray:
@@ -114,16 +129,30 @@ def _apply_lines(lines: np.ndarray, photo: np.ndarray, tones: np.ndarray) -> np.
     # Interpolating row by row needs one byte a pixel, where resizing the lines would need 16.
     rows, columns = photo.shape[:2]
     result = np.empty((rows, columns), dtype=np.uint8)
-    across = [_between(column, columns, lines.shape[1]) for column in range(columns)]
+    values, wide = np.empty(columns, dtype=np.int32), np.empty((2, 4, columns), dtype=np.float32)
+    widened, scale = -1, np.float32(len(tones) - 1)
     for row in range(rows):
         above, below, lower_share = _between(row, rows, lines.shape[0])
-        line = lines[above] + np.float32(lower_share) * (lines[below] - lines[above])
-        for column in range(columns):
-            left, right, share = across[column]
-            on_left, on_right = line[left, 3], line[right, 3]
+        if above != widened:
+            _widen(lines[above], wide[0])
+            _widen(lines[below], wide[1])
+            wide[1] -= wide[0]
+            widened = above
+        share, colours = np.float32(lower_share), photo[row].ravel()
+        for n in range(columns):
+            value = wide[0, 3, n] + share * wide[1, 3, n]
             for channel in range(3):
-                on_left += line[left, channel] * np.float32(photo[row, column, channel])
-                on_right += line[right, channel] * np.float32(photo[row, column, channel])
-            value = min(max(on_left + share * (on_right - on_left), 0.0), 1.0)
-            result[row, column] = tones[int(value * (len(tones) - 1) + 0.5)]
+                slope = wide[0, channel, n] + share * wide[1, channel, n]
+                value += slope * np.float32(colours[3 * n + channel])
+            values[n] = np.int32(min(max(value * scale, np.float32(0)), scale) + np.float32(0.5))
+        for n in range(columns):  # apart, so that the loop above can be vectorised
+            result[row, n] = tones[np.uint32(values[n])]
     return result
+
+
+@kernel(fastmath=True)
+def _widen(line: np.ndarray, wide: np.ndarray) -> None:
+    for column in range(wide.shape[1]):
+        left, right, share = _between(column, wide.shape[1], len(line))
+        for n in range(4):
+            wide[n, column] = line[left, n] + share * (line[right, n] - line[left, n])

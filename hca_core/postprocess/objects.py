@@ -1,6 +1,7 @@
 """The objects in a map: boxes as in the Deep Salience paper, and run-length masks."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import cv2
@@ -24,10 +25,10 @@ def salient_boxes(grey: np.ndarray, means: float) -> np.ndarray:
     """
     # A large object lifts the threshold past every value; its brightest part must still pass.
     threshold = min(means * cv2.mean(grey)[0], 0.98 * grey.max())
-    return _regions(grey >= max(math.ceil(threshold), 1))[2][:, :4]
+    return regions(grey >= max(math.ceil(threshold), 1))[2][:, :4]
 
 
-def _regions(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def regions(mask: np.ndarray, least: float = SPECK) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The label of each pixel; the labels that count; and their boxes and areas."""
     labels = np.zeros(mask.shape, dtype=np.int32)
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
@@ -35,33 +36,63 @@ def _regions(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     _, labels[box], statistics, _ = cv2.connectedComponentsWithStats(mask[box].view(np.uint8))
     statistics = statistics + np.array([left, top, 0, 0, 0], dtype=np.int32)
     order = 1 + np.argsort(-statistics[1:, cv2.CC_STAT_AREA], kind="stable")
-    order = order[statistics[order, cv2.CC_STAT_AREA] >= SPECK * mask.size]
+    order = order[statistics[order, cv2.CC_STAT_AREA] >= least * mask.size]
     return labels, order, statistics[order]
 
 
 @dataclass(frozen=True)
 class SalientObject:
-    """A region of the binary mask, as in the COCO export."""
+    """As in the COCO export: a region of the binary mask, or an object that SAM has drawn."""
 
     box: tuple[int, int, int, int]
     """x, y, width and height."""
     area: int
     """In pixels."""
     score: float
-    """Its mean saliency."""
+    """An estimate of its IoU or, if the method makes none, its mean saliency."""
     mask: np.ndarray = field(repr=False)
     """Of the box's size."""
 
 
-def salient_objects(saliency: np.ndarray) -> list[SalientObject]:
-    labels, kept, statistics = _regions(saliency >= 128)
+def salient_objects(saliency: np.ndarray, assessed: Arrays | None = None) -> list[SalientObject]:
+    """The largest first. ``assessed`` is the result of the method's ``assessment``."""
     found = []
-    for label, (left, top, width, height, area) in zip(kept, statistics.tolist(), strict=True):
+    for left, top, mask in _shapes(saliency >= 128, assessed):
+        (height, width), area = mask.shape, int(np.count_nonzero(mask))
         window = np.s_[top : top + height, left : left + width]
-        inside = labels[window] == label
-        score = float(saliency[window][inside].mean() / 255)
-        found.append(SalientObject((left, top, width, height), area, score, inside))
-    return found
+        if assessed:
+            score = assessed["scores"][_usual_zone(assessed["zones"], saliency.shape, window, mask)]
+        else:
+            score = cv2.mean(saliency[window], mask.view(np.uint8))[0] / 255
+        found.append(SalientObject((left, top, width, height), area, float(score), mask))
+    return sorted(found, key=lambda each: -each.area)
+
+
+def _shapes(mask: np.ndarray, assessed: Arrays | None) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Each object's left and top, and its mask from there on."""
+    labels, kept, statistics = regions(mask)
+    if not assessed or not assessed["is_one_object"]:
+        for label, (left, top, width, height, _) in zip(kept, statistics.tolist(), strict=True):
+            yield left, top, labels[top : top + height, left : left + width] == label
+        return
+    mask = np.isin(labels, kept, kind="table") if len(kept) else np.zeros_like(mask)
+    zones = cv2.resize(assessed["zones"], mask.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    for zone in np.unique(assessed["zones"]):
+        inside = mask & (zones == zone)
+        if np.count_nonzero(inside) >= SPECK * mask.size:
+            left, top, width, height = cv2.boundingRect(inside.view(np.uint8))
+            yield left, top, inside[top : top + height, left : left + width]
+
+
+def _usual_zone(
+    zones: np.ndarray, shape: tuple[int, ...], window: tuple[slice, slice], mask: np.ndarray
+) -> int:
+    """The one that most of an object lies in. A sample of its pixels tells."""
+    step = max(min(mask.shape) // 64, 1)
+    rows, columns = np.nonzero(mask[::step, ::step])
+    rows = (rows * step + window[0].start) * zones.shape[0] // shape[0]
+    columns = (columns * step + window[1].start) * zones.shape[1] // shape[1]
+    return int(np.bincount(zones[rows, columns], minlength=1).argmax())
 
 
 @stage("boxes", cost_ms=2)
@@ -74,16 +105,16 @@ def boxes(saliency: np.ndarray) -> Arrays:
 
 
 @stage("measures", cost_ms=0.5)
-def measures(saliency: np.ndarray) -> np.ndarray:
+def measures(saliency: np.ndarray, assessed: Arrays | None = None) -> np.ndarray:
     """The map's rows and columns, how many of its pixels are salient, and how many objects."""
     mask = saliency >= 128
-    return np.array([*mask.shape, np.count_nonzero(mask), len(_regions(mask)[1])])
+    return np.array([*mask.shape, np.count_nonzero(mask), len(list(_shapes(mask, assessed)))])
 
 
 @stage("instances", cost_ms=3)
-def instances(saliency: np.ndarray) -> Arrays:
-    """Each region of the binary mask: its box and area, mean saliency, and COCO's run lengths."""
-    found, rows = salient_objects(saliency), saliency.shape[0]
+def instances(saliency: np.ndarray, assessed: Arrays | None = None) -> Arrays:
+    """Each object's box and area, its score, and COCO's run lengths."""
+    found, rows = salient_objects(saliency, assessed), saliency.shape[0]
     statistics = np.array([[*each.box, each.area] for each in found], np.int32).reshape(-1, 5)
     result = {"shape": np.array(saliency.shape), "statistics": statistics}
     for number, each in enumerate(found):

@@ -12,14 +12,16 @@ from hca_core.stage import stage
 
 
 class BackgroundPriorSettings(Settings):
+    """The prior: a first, rough map of what differs in colour from the border."""
+
     clusters: int = Field(default=3, ge=1, le=10)
     """The border's superpixels are split into this many groups by colour."""
     colour_sigma: float = Field(default=0.2, gt=0.01)
-    """How fast a colour stops resembling the border's."""
+    """Higher values let more colours count as like the border."""
     position_sigma: float = Field(default=1.3, gt=0.1)
-    """How fast a cluster's say falls with distance."""
+    """How far each group's influence goes, as a share of the photo's longer side."""
     offset: float = Field(default=10, gt=0)
-    """β, which damps the contrast."""
+    """Higher values soften the contrast (the paper's β)."""
 
 
 @stage("prior", cost_ms=3, picture="map")

@@ -26,16 +26,19 @@ ROUNDING = 1e-4
 
 
 class CutPriorSettings(Settings):
+    """The prior: a first, rough map from cutting the patches into two groups."""
+
     thresholds: tuple[Annotated[float, Field(gt=-1, lt=1)], ...] = Field(
         default=(0.1, 0.2, 0.3), min_length=1
     )
-    """One cut for each: patches whose keys have a higher cosine similarity are linked."""
+    """Patches more similar than this (by cosine) are linked. Each value gives one cut."""
     steepness: float = Field(default=6, gt=0, le=100)
-    """Slope of the sigmoid that softens a cut."""
+    """Higher values make each cut more nearly black and white."""
     cue_weight: float = Field(default=0.4, ge=0, le=1)
-    """Share of the cue (attention and contrast with the border); the cuts have the rest."""
+    """How much the cue counts beside the cuts. The cue is where the network attends, and what is
+    unlike the border."""
     cue_neighbours: int = Field(default=10, ge=1, le=50)
-    """The cue is averaged over this many most similar patches."""
+    """The cue is smoothed over this many of the most similar patches."""
 
 
 @stage("prior", cost_ms=8, batched=True, picture="map")

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from hca_core.basics.scaling import from_grey, min_max, to_grey
 from hca_core.image.transparency import only_visible
+from hca_core.priors.marked import ignores_edges, marked_object
 from hca_core.resizing import resize, shape_with_area
 from hca_core.settings import Settings
 from hca_core.stage import Arrays, stage
@@ -15,30 +16,49 @@ EDGE_BAND = 9  # pixels at that size, in which a good map may be soft
 
 
 class GuideSettings(Settings):
+    """How the map that is being refined steers our own."""
+
     sharpness: float = Field(default=4, ge=0, le=50)
-    """How alike two patches must be for the input at one to speak for the other."""
+    """Higher values let a marked patch speak only for patches very like it."""
     reach: float = Field(default=0.15, gt=0.01)
-    """And how near, as a share of the longer side."""
+    """How far a marked patch's influence goes, as a share of the photo's longer side."""
     support: float = Field(default=0.2, gt=0, le=1)
     """How strongly the input map must mark an object for it to be kept, relative to its strongest
     object."""
     input_weight: float = Field(default=0.25, ge=0, le=1)
-    """The input's own share of the prior."""
+    """How much the input map itself counts in the first guess."""
 
 
 class KeepInputSettings(Settings):
+    """An input map that is already clean is kept. Its haze is the grey away from its outline,
+    relative to its area."""
+
     crisp: float = Field(default=0.04, ge=0)
-    """An input with at most this haze (grey off its edges, over its area) is kept as it is."""
+    """A map with at most this haze is kept as it is, unless it is a box or a scribble."""
     hazy: float = Field(default=0.15, ge=0)
-    """One with this much is replaced. Between the two, input and result are mixed."""
+    """A map with at least this haze is replaced. Between the two, it is mixed with our result."""
+
+
+@stage("roughness", stored=False, cost_ms=2)
+def roughness(imported: np.ndarray, lab: np.ndarray) -> np.ndarray:
+    """Whether the map is a box or a scribble: a clean shape that ignores the photo's edges."""
+    shape = imported >= 128
+    is_clean = shape.any() and np.abs(from_grey(imported) - shape).sum() < 0.25 * shape.sum()
+    return np.array(is_clean and ignores_edges(shape, lab))
 
 
 @stage("prior", cost_ms=4, picture="map")
 def guided_prior(
-    settings: GuideSettings, imported: np.ndarray, prior: np.ndarray, layers: Arrays
+    settings: GuideSettings,
+    imported: np.ndarray,
+    rough: np.ndarray,
+    prior: np.ndarray,
+    layers: Arrays,
 ) -> np.ndarray:
     """Our own prior where the input supports it, and the input itself."""
     (directions,) = layers.values()
+    if rough:
+        return to_grey(marked_object(from_grey(imported), from_grey(prior), directions))
     grid = directions.shape[:2]
     vectors, places = (
         directions.reshape(-1, directions.shape[2]),
@@ -71,11 +91,15 @@ def haze(grey: np.ndarray) -> float:
 
 @stage("spare", cost_ms=2)
 def keep_input(
-    settings: KeepInputSettings, imported: np.ndarray, refined: np.ndarray, rgba: np.ndarray
+    settings: KeepInputSettings,
+    imported: np.ndarray,
+    refined: np.ndarray,
+    rough: np.ndarray,
+    rgba: np.ndarray,
 ) -> np.ndarray:
     """Give back an input that is already clean, since superpixels could only blunt it."""
     limits = settings.crisp, max(settings.hazy, settings.crisp)
-    kept = float(np.interp(haze(imported), limits, [1, 0]))
+    kept = float(np.interp(haze(imported), limits, [1, 0])) * (not rough)
     if not imported.any():  # it marks nothing, and we follow it
         kept = 1
     mixed = cv2.addWeighted(resize(imported, refined.shape), kept, refined, 1 - kept, 0)

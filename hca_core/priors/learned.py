@@ -26,8 +26,10 @@ NEIGHBOURS = list(itertools.product(range(3), repeat=2))
 
 
 class LearnedPriorSettings(WeightsSettings):
+    """The prior: a small network that makes the first, rough map."""
+
     weights: str = "shipped://duts.safetensors"
-    """A file made by `hca fit`. Its content is in the key."""
+    """The file that holds it: one that we ship, or one that `hca fit` made."""
 
 
 def shapes_of_head(

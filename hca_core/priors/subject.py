@@ -16,11 +16,14 @@ TOP_PATCHES, NEAREST_SEEDS = 3, 2
 
 
 class SubjectSettings(Settings):
+    """Dropping what lies beside the subject, such as a sofa or a wall."""
+
     seeds: float = Field(default=0.55, ge=0, le=1)
-    """Seeds are the patches whose log-odds reach this share of the highest."""
+    """How sure the prior must be of a patch, relative to its surest, for that patch to count as the
+    subject."""
     likeness: float = Field(default=0.35, ge=-1, le=1)
-    """A patch fades if its cosine similarity to the nearest seeds is below this. With -1, every
-    object is kept."""
+    """Other patches fade unless they are at least this similar to the subject (by cosine). With -1,
+    every object is kept."""
 
 
 @stage("subject", cost_ms=1, picture="map")

@@ -24,24 +24,26 @@ Example = tuple[Arrays, np.ndarray]  # stored features, and the map to learn
 
 
 class FitSettings(Settings):
+    """Training the prior."""
+
     steps: int = Field(default=3000, ge=1, le=10**6)
-    """Updates of the head. Time grows with this, and not with the collection."""
+    """How many updates. The time grows with this, and not with the number of photos."""
     batch: int = Field(default=8, ge=1, le=256)
-    """Views of photos in an update."""
+    """How many pictures each update learns from."""
     hidden: int = Field(default=128, ge=4, le=1024)
-    """Channels of each patch inside the head."""
+    """The width of the prior's network."""
     layers: int = Field(default=2, ge=0, le=8)
     """How often each patch is compared with the photo's subject and with its own neighbours."""
     cells: int = Field(default=3, ge=1, le=8)
-    """The head rates this many cells a side within each patch."""
+    """The prior rates each patch on a grid with this many cells a side."""
     learning_rate: float = Field(default=0.002, gt=0, le=1)
-    """At the peak of one cycle."""
+    """The largest learning rate, which is reached early and then falls."""
     weight_decay: float = Field(default=0.05, ge=0, le=1)
-    """AdamW's."""
+    """AdamW's weight decay."""
     dropout: float = Field(default=0.2, ge=0, lt=0.3)
-    """Share of a patch's channels dropped; three times as many of the mean token's are."""
+    """The share of features that are hidden at random in training."""
     seed: int = Field(default=0, ge=0)
-    """Of the first weights, the order of the photos and the dropout."""
+    """For the first weights, the order of the photos and the dropout."""
 
 
 def fit_head(examples: Iterator[Example], settings: FitSettings) -> Arrays:

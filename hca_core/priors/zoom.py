@@ -14,14 +14,16 @@ SMALLEST = 0.3  # of each side
 
 
 class ZoomSettings(Settings):
+    """A second pass, on a crop around the subject that the first pass found."""
+
     enabled: bool = False
-    """Run again on the object's surroundings, where patches and superpixels are finer."""
+    """Run it. Outlines are finer, and it takes over twice as long."""
     patches: int = Field(default=640, ge=64, le=4096)
-    """For the second pass."""
+    """About how many patches the crop is resized to."""
     margin: float = Field(default=0.15, ge=0, le=2)
-    """Room on each side of the object, as a share of its size."""
+    """How much room the crop leaves on each side, as a share of the subject's size."""
     first_weight: float = Field(default=0.2, ge=0, le=1)
-    """The first pass's share of the second's prior. It knows the context."""
+    """How much the first pass, which saw the whole photo, still counts."""
 
 
 @stage("zoom", stored=False, cost_ms=1)
@@ -43,6 +45,8 @@ def _span(occupied: np.ndarray, margin: float) -> tuple[int, int]:
 def both_passes(
     settings: ZoomSettings, first: np.ndarray, second: np.ndarray, working: Arrays
 ) -> np.ndarray:
+    if not first.any():  # the photo has no subject
+        return np.zeros_like(second)
     earlier = resize(inside_frame(first, working["margins"]), second.shape)
     return to_grey(
         settings.first_weight * from_grey(earlier) + (1 - settings.first_weight) * from_grey(second)

@@ -96,11 +96,14 @@ def test_wrong_settings_are_refused(method, settings, message):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_setting_is_documented(method):
-    assert [key for key, _, _, meaning in describe_settings(method) if not meaning] == []
+    described = describe_settings(method, "run") + describe_settings(method, "refine")
+    assert [each.key for each in described if not (each.meaning and each.section)] == []
 
 
 def test_a_plug_ins_setting_needs_no_section():
-    assert describe_settings("plugins:Unrounded") == [["spare", "2", "", "Nothing reads it."]]
+    assert describe_settings("plugins:Unrounded", "run") == [
+        ("spare", "2", "", "Nothing reads it.", "")
+    ]
 
 
 def test_hca_takes_the_papers_input_other_layers_and_a_pytorch_file():

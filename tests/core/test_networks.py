@@ -7,18 +7,20 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.torch
 import scipy.linalg
 import skimage.data
 import timm
 import torch
 
-from hca_core import SettingsError, WeightsError, saliency, stacks
+from hca_core import WeightsError, saliency, stacks
 from hca_core.backbones import dino, vit
 from hca_core.backbones.dinov2 import TokenSettings, token_features
 from hca_core.basics import hardware
 from hca_core.basics.int8 import Int8Linear
 from hca_core.basics.results import dequantise
 from hca_core.methods import configure
+from hca_core.network import NetworkSettings, load_network, normalised
 from hca_core.priors import cut as cut_prior
 from hca_core.stage import IMAGE, stepwise
 from hca_core.weights import locate_weights
@@ -26,23 +28,19 @@ from support import iou, scene
 
 
 @pytest.mark.parametrize(
-    ("features", "for_transformers", "for_vgg"),
+    ("features", "for_ours", "for_plug_ins"),
     [
         ({"avx2", "avx512bf16"}, "bfloat16", "bfloat16"),
         ({"avx2"}, "int8", "float32"),
         (set(), "float32", "float32"),
     ],
 )
-def test_precision_follows_the_hardware(monkeypatch, features, for_transformers, for_vgg):
+def test_precision_follows_the_hardware(monkeypatch, features, for_ours, for_plug_ins):
     monkeypatch.setattr(hardware, "cpu_has", features.__contains__)
     best = hardware.fit_precisions("cpu")[0]
-    assert configure("hca-self").features.on_hardware(best).precision == for_transformers
-    assert configure("hca").features.on_hardware(best).precision == for_vgg
-
-
-def test_int8_is_only_for_transformers():
-    with pytest.raises(SettingsError, match="precision"):
-        configure("hca", {"features.precision": "int8"})
+    assert configure("hca-self").features.on_hardware(best).precision == for_ours
+    assert configure("hca").features.on_hardware(best).precision == for_ours
+    assert NetworkSettings(weights="").on_hardware(best).precision == for_plug_ins
 
 
 @pytest.mark.parametrize("is_native", [hardware.cpu_has("avx2"), False])
@@ -67,7 +65,7 @@ def test_the_largest_int8_products_do_not_overflow_with_avx2():
     ) == pytest.approx(63)
 
 
-@pytest.mark.parametrize("method", ["hca-self", "hca-dino"])
+@pytest.mark.parametrize("method", ["hca-self", "hca-dino", "hca"])
 def test_int8_finds_what_float32_does(method):
     exact, quick = (
         saliency(skimage.data.astronaut(), method, settings={"features.precision": precision})
@@ -128,6 +126,21 @@ def test_other_transformers_give_timms_features(architecture):
 def test_a_transformer_that_we_would_get_wrong_is_refused():
     with pytest.raises(WeightsError, match="vit_dwee_patch16_reg1_gap_256 is not"):
         tokens_of_a_random("vit_dwee_patch16_reg1_gap_256", scene(0, (128, 128))[0])
+
+
+@pytest.mark.parametrize("method", ["hca-self", "hca-dino"])
+def test_our_own_copy_of_a_default_transformer_gives_timms_features(method):
+    settings = configure(method, {"features.precision": "float32"}).features
+    ours = load_network(vit._build, settings.architecture, settings, "cpu")
+    theirs = timm.create_model(settings.architecture, num_classes=0, dynamic_img_size=True).eval()
+    theirs.load_state_dict(safetensors.torch.load_file(locate_weights(settings.weights)))
+    pixels = torch.tensor(skimage.data.astronaut()[None, :112, :224])
+    with torch.inference_mode():
+        transformer = vit.Transformer(ours, pixels)
+        for block in ours.blocks:
+            transformer.advance(block, *transformer.attend(block))
+        expected = theirs.forward_features(normalised(pixels, ours))
+        assert torch.allclose(ours.norm(transformer.tokens), expected, atol=2e-3)
 
 
 def test_timms_weights_bring_their_own_normalisation():

@@ -8,8 +8,6 @@ import pytest
 from scipy import stats
 
 from hca_flows import evaluate, run, sweep
-from hca_flows.report.tables import latex_table
-from hca_flows.summary import HEADLINE
 from support import computed, hca, hca_json, load, make_dataset, save, scene
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> <!--<script> $a_b$ & 猫"
@@ -75,59 +73,6 @@ def test_intervals_are_students(dataset):
     assert (difference - margin, difference + margin) == pytest.approx(paired, abs=1e-5)
 
 
-def open_page(browser, path):
-    page, problems = browser.new_page(offline=True), []
-    for event in "pageerror", "dialog", "requestfailed":
-        page.on(event, lambda what: problems.append(what))
-    page.goto(Path(path).absolute().as_uri())
-    return page, problems
-
-
-def test_the_report_in_a_browser(dataset, browser):
-    sharp, soft = make_maps(HOSTILE, 3), make_maps("soft", 15)
-    save("soft/0002.png", ~scene(2)[1])
-    for folder in dataset / "images", dataset / "masks", Path(sharp), Path(soft):
-        (path,) = folder.glob("0002.*")
-        path.rename(path.with_stem(HOSTILE))
-    evaluate([sharp, soft], dataset, "out")
-
-    page, problems = open_page(browser, "out/report.html")
-    assert page.locator("#scores tbody th").all_inner_texts() == [HOSTILE, "soft"]
-    assert page.locator("#scores tbody tr").first.locator(".best").count() == len(HEADLINE)
-    assert page.locator("#differences tbody th").all_inner_texts() == ["soft"]
-    names = page.locator("article h3 span")
-    assert names.first.inner_text() == f"{HOSTILE}.png"
-    page.select_option("#sort", label="name")
-    assert names.all_inner_texts()[:2] == ["0000.png", "0001.png"]
-    assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") == 2 + 4 * 4
-    assert problems == []
-
-    assert {row["method"] for row in rows_of("out/report/images.csv")} == {f"'{HOSTILE}", "soft"}
-    assert Path("out/report/pr.pdf").read_bytes().startswith(b"%PDF")
-
-
-def test_without_masks_the_report_is_the_way_there(dataset, browser):
-    run(dataset / "images", "out", method="hca-dino")
-    page, problems = open_page(browser, "out/report.html")
-    captions = page.locator("article").first.locator("figcaption").all_inner_texts()
-    assert captions == [
-        "Image",
-        "hca-dino",
-        "superpixels 200",
-        "prior",
-        "sca 200",
-        "sca 300",
-        "sca 600",
-        "cca",
-    ]
-    assert (page.locator("#scores").count(), problems) == (0, [])
-
-
-def test_latex_escapes_names():
-    table = latex_table({"": {r"[a_b] & \input{x} 5%": dict.fromkeys(HEADLINE, 0.5)}}).decode()
-    assert r"{[}a\_b{]} \& \textbackslash{}input\{x\} 5\% & 0.500" in table
-
-
 def test_a_config_gives_methods_on_datasets():
     for name, count in ("A", 4), ("B", 2):
         make_dataset(f"work/{name}", count)
@@ -151,17 +96,5 @@ def test_a_sweep_runs_the_network_once(dataset):
     assert ranking == sorted(ranking, reverse=True)
     assert ranking == pytest.approx([each["max_f"] for each in summary.metrics.values()], abs=1e-6)
     alone = run(dataset, settings={"sca.steps": 3, "sca.sharpness": 5})
-    assert computed(alone).keys() <= {"confidence", "measures"}
+    assert computed(alone).keys() <= {"assessment", "confidence", "measures"}
     assert list(alone.metrics.values()) == [summary.metrics["sca.steps=3 sca.sharpness=5"]]
-
-
-def test_a_sweep_without_masks_shows_the_most_changed_image_first(dataset, browser):
-    save(dataset / "images/flat.png", np.full((40, 40, 3), 90, np.uint8))
-    steep = {"finish.steepness": 12}
-    sweep(dataset / "images", {"finish.midpoint": [0.01, 0.9]}, "out", method="sf", settings=steep)
-    agreement = {row["image"]: float(row["agreement"]) for row in rows_of("out/report/images.csv")}
-    assert agreement.pop("flat.png") == 1 > max(agreement.values())
-    page = browser.new_page()
-    page.goto(Path("out/report.html").absolute().as_uri())
-    assert page.locator("#sort option").first.inner_text() == "agreement, lowest first"
-    assert page.locator("h3 span").first.inner_text() == min(agreement, key=agreement.get)

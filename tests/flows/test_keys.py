@@ -119,10 +119,9 @@ def test_an_upgrade_keeps_the_features_and_an_edit_does_not(dataset):
     install.upgrade(
         "torch", "timm", "numpy", "numba", "llvmlite", "pillow", "opencv-python-headless"
     )
-    install.upgrade("scikit-image")
     stages = install.plan()["stages"]
     assert stages["features"]["computed"] == 0
-    assert "skimage" in next(iter(stages["superpixels"]["reasons"]))
+    assert "numpy" in next(iter(stages["superpixels"]["reasons"]))
 
     install.edit("hca_core/network.py", "/ 255\n    levels", "/ 254\n    levels")
     assert install.plan()["stages"]["features"]["reasons"] == {"code of hca_core.network": 4}
@@ -133,7 +132,9 @@ def test_a_release_carries_a_version_over_new_code(dataset):
     install = Install(dataset)
     shutil.copytree(hca_flows.__path__[0], install.root / "hca_flows")
     shutil.copytree(TESTS, "tests", ignore=shutil.ignore_patterns("test_*"))
-    install.edit("hca_core/image/superpixels.py", "span", "extent")
+    install.edit(
+        "hca_core/image/superpixels.py", "(scale,) = settings.scales", "[scale] = settings.scales"
+    )
     install.edit("hca_core/metrics/scores.py", "BETA_SQUARED = 0.3", "BETA_SQUARED = 1")
     environment = {**os.environ, "PYTHONPATH": str(install.root)}
     said = subprocess.check_output([sys.executable, "tests/released_stages.py"], env=environment)

@@ -18,8 +18,8 @@ from hca_storage.store.format import attach_store
 from hca_storage.store.upkeep import status
 from support import computed, hca_json, make_dataset, maps_in, save, scene, snapshot
 
-FROM_CCA = {"cca": 4, "finish": 4, "measures": 4, "scores": 4}
-FROM_SCA = {"sca": 4, "confidence": 4, **FROM_CCA}
+FROM_CCA = dict.fromkeys(["cca", "finish", "assessment", "confidence", "measures", "scores"], 4)
+FROM_SCA = {"sca": 4, **FROM_CCA}
 ALL = ("features", "prior", "superpixels", *FROM_SCA)
 
 
@@ -117,7 +117,7 @@ def test_code(dataset):
 
     run(dataset, "out", method="bsca")
     edit("sca.py", "BACKGROUND, UNDECIDED =", "# A comment.\n\nBACKGROUND,   UNDECIDED =")
-    edit("sca.py", "Synchronous updates.", "Other words.")
+    edit("sca.py", "How often every superpixel", "Other words.")
     assert computed(bsca("--dry-run")) == {}
     edit("image/cells.py", "max(1, round(margin", "max(2, round(margin")
     plan = bsca("--dry-run")

@@ -16,6 +16,9 @@ def main() -> None:
     \b
     Exit status: 0 done; 1 some images failed; 2 wrong usage or setup; 3 a regression;
     4 broken off, and the same command resumes; 5 a bug; 130 interrupted.
+
+    \b
+    For Tab completion in bash: eval "$(_HCA_COMPLETE=bash_source hca)"
     """
 
 

@@ -1,6 +1,7 @@
 """From the way a command ends to its exit status, its message and its JSON."""
 
 import contextlib
+import gc
 import json
 import signal
 import sys
@@ -30,7 +31,9 @@ class Program(click.Group):
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, interrupt)
         try:
-            sys.exit(super().main(args, *more, **{**extra, "standalone_mode": False}))
+            status = super().main(args, *more, **{**extra, "standalone_mode": False})
+            gc.freeze()  # or Python would go over every object once more as it ends
+            sys.exit(status)
         except click.ClickException as error:
             error.show()
             status, message = WRONG_USAGE, error.format_message()

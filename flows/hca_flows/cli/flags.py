@@ -1,10 +1,13 @@
 """The options that commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
+
+from hca_flows.choices import EXPORTS
+from hca_flows.cli import completion
 
 Decorator = Callable[[Any], Any]
 
@@ -18,11 +21,32 @@ def flag(*names: str, help: str) -> Decorator:
     return click.option(*names, is_flag=True, default=None, help=help)
 
 
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
+def path_option(*names: str, **details: Any) -> Decorator:
+    """A file, a folder or a URL."""
+    return click.option(*names, shell_complete=completion.paths, **details)
+
+
+def list_option(name: str, choices: Callable[[], Iterable[str]], **details: Any) -> Decorator:
+    """Given several times, or once with commas."""
+    return click.option(
+        name,
+        multiple=True,
+        callback=lambda context, option, given: ",".join(given).split(",") if given else None,
+        shell_complete=completion.one_of(choices),
+        **details,
+    )
+
+
+inputs_argument = click.argument(
+    "inputs", metavar="INPUT...", nargs=-1, shell_complete=completion.paths
 )
-store_option = click.option(
-    "--store", metavar="URL", help="The cache.  [default: $HCA_STORE or .hca]"
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
+)
+store_option = path_option(
+    "--store",
+    metavar="URL",
+    help="The folder in which results are cached.  [default: $HCA_STORE or .hca]",
 )
 
 
@@ -35,24 +59,30 @@ def _mask_values(context: click.Context, option: click.Parameter, text: str | No
 
 
 mask_options = group_of(
-    click.option("--masks", metavar="DIR", help="The masks, if they are not with the photos."),
+    path_option("--masks", metavar="DIR", help="The true masks, if they are not with the photos."),
     click.option(
         "--mask-foreground",
         metavar="WHICH",
         callback=_mask_values,
-        help="The object in a mask: bright, dark, nonzero, or values such as 1,2.  [default: auto]",
+        help="Which of a mask's pixels are the object: bright, dark, nonzero, or values such as "
+        "1,2.  [default: auto]",
     ),
     click.option(
-        "--mask-ignore", metavar="VALUES", callback=_mask_values, help="Left out of the scores."
+        "--mask-ignore",
+        metavar="VALUES",
+        callback=_mask_values,
+        help="Mask values to leave out of the scores.",
     ),
     click.option(
         "--mask-orientation",
         type=click.Choice(["auto", "upright", "stored"]),
-        help="Whether masks were drawn after the photo's EXIF rotation, or before.",
+        help="Whether masks were drawn on the upright photo, or before its EXIF rotation.",
     ),
     flag("--mask-stretch", help="Score maps whose proportions differ from their masks'."),
 )
-common_option = flag("--common", help="Only the names that every folder has.")
+common_option = flag(
+    "--common", help="Use only the images that every folder has, and skip the rest."
+)
 
 work_options = group_of(
     store_option,
@@ -61,18 +91,33 @@ work_options = group_of(
         type=int,
         help="Local worker processes.  [default: one a core, as memory allows]",
     ),
-    click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster."),
-    click.option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps."),
-    click.option("--batch-size", type=int, help="Images in a task.  [default: 64]"),
-    click.option("--limit", type=int, metavar="N", help="Only the first N images, for a trial."),
-    flag("--dry-run", help="Say what would run and why; change nothing."),
-    flag("--retry-failed", help="Try again the images whose failure is stored."),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."),
+    click.option(
+        "--device", metavar="NAME", help="Where networks run: auto, cpu, cuda, cuda:N or mps."
+    ),
+    click.option(
+        "--batch-size",
+        type=int,
+        help="Images that a worker takes at once.  [default: 64, or fewer if large]",
+    ),
+    click.option(
+        "--limit", type=int, metavar="N", help="Take only the first N images, as a trial."
+    ),
+    flag("--dry-run", help="Say what would be computed and why, and change nothing."),
+    flag("--retry-failed", help="Try again the images that failed in earlier runs."),
     flag("--clean", help="Delete or replace earlier outputs of hca that are in the way."),
-    flag("--quiet", help="No progress."),
+    flag("-q", "--quiet", help="Show no progress."),
+    flag("-v", "--verbose", help="Also show each plan and batch, with its time."),
+    path_option("--log-file", metavar="FILE", help="Add all that --verbose shows to this file."),
+    flag("--dashboard", help="Show the addresses of Prefect's and Dask's dashboards."),
     json_option,
 )
 run_options = group_of(
-    click.option("--config", metavar="FILE.toml", help="Options and settings; flags override it."),
+    path_option(
+        "--config",
+        metavar="FILE.toml",
+        help="Read options and settings from this file. Flags override it.",
+    ),
     work_options,
 )
 set_option = click.option(
@@ -80,30 +125,35 @@ set_option = click.option(
     "assignments",
     metavar="KEY=VALUE",
     multiple=True,
-    help="Such as sca.steps=10; `hca methods NAME` lists them.",
+    help="Change a setting, such as sca.steps=10. `hca methods NAME` lists them.",
 )
 method_options = group_of(
     click.option(
         "--method",
         metavar="NAME",
+        shell_complete=completion.methods,
         help="One of `hca methods`, or your model: FILE.onnx, FILE.pt2 or my_module:build.  "
         "[default: hca-self]",
     ),
     click.option(
         "--quality",
         type=click.Choice(["fast", "balanced", "best"]),
-        help="Of hca-self.  [default: balanced]",
+        help="Speed against accuracy, for hca-self and hca-sam.  [default: balanced]",
     ),
     set_option,
 )
 export_options = group_of(
-    click.option(
-        "--export",
-        metavar="KINDS",
-        multiple=True,
-        callback=lambda context, option, given: ",".join(given).split(",") if given else None,
-        help="Also write any of binary,cutout,overlay,boxes,coco,crop.",
+    list_option(
+        "--export", lambda: EXPORTS, metavar="KINDS", help=f"Also write any of {','.join(EXPORTS)}."
     ),
-    click.option("--aspect", metavar="W:H", help="Of the crops.  [default: 1:1]"),
+    click.option("--aspect", metavar="W:H", help="The shape of the crops.  [default: 1:1]"),
+    flag("--main-object", help="Cut out only the largest object."),
+    click.option(
+        "--trim",
+        type=float,
+        metavar="MARGIN",
+        help="Crop cut-outs to the subject. A margin of 0.05 adds 5% of its size on each side.",
+    ),
+    click.option("--background", metavar="COLOUR", help="Put cut-outs on a colour, such as white."),
 )
-out_option = click.option("--out", metavar="DIR", help="Where results go.")
+out_option = path_option("-o", "--out", metavar="DIR", help="The folder for the results.")

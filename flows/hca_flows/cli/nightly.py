@@ -5,21 +5,22 @@ from typing import Any
 
 import click
 
+from hca_flows.cli import completion
 from hca_flows.cli.exiting import REGRESSION, echo
 from hca_flows.cli.flags import flag, out_option, work_options
 
 
 @click.command()
-@click.argument("config", metavar="CONFIG.toml")
+@click.argument("config", metavar="CONFIG.toml", shell_complete=completion.paths)
 @flag("--once", help="Run one night now, and exit with 3 on a regression.")
 @flag("--accept", help="Make the latest night the baseline.")
 @out_option
 @work_options
 def nightly(config: str, once: bool, accept: bool, as_json: bool, **flags: Any) -> int:
-    """Evaluate on a schedule, against a baseline.
+    """Score methods each night, and fail if they have got worse.
 
     \b
-    The least that CONFIG.toml needs; docs/nightly.md has the rest, and clusters:
+    The first night is the baseline for later ones. The smallest CONFIG.toml is:
       out = "nightly"
       [datasets.ECSSD]
       images = "data/ECSSD"

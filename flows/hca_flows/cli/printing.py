@@ -106,6 +106,10 @@ def _show_run(summary: Summary, report: str | None) -> None:
             f"{summary.resized[method]} maps of {printable(method)} were resized to their masks: "
             f"{_some(names)}."
         )
+    if summary.agreement is not None:
+        echo(f"Mean agreement: {summary.agreement:.3f}, where 1 stands for the same maps.")
+    if summary.no_subject:
+        echo(f"No subject was found in {summary.no_subject} of the {summary.images} images.")
     if summary.deleted:
         echo(f"Deleted: {_some(summary.deleted)}.")
     done = summary.images - summary.failures

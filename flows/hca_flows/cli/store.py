@@ -33,14 +33,14 @@ def _amount(text: str | None, parser: str, example: str) -> float | None:
 
 @click.group()
 def store() -> None:
-    """Look after the store of intermediate results."""
+    """Inspect or clean up the store, in which results are cached."""
 
 
 @store.command()
 @store_option
 @json_option
 def status(store: str | None, as_json: bool) -> None:
-    """Show the size by stage and by run."""
+    """Show how much space each stage and each run takes."""
     from rich.filesize import decimal
 
     from hca_flows.cli.printing import print_table

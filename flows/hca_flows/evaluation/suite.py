@@ -9,15 +9,16 @@ from hca_core.methods import configure
 from hca_core.settings import Settings, SettingsError, describe_invalid
 from hca_core.stage import Node, Source
 from hca_flows.config import read_config, split_config
+from hca_flows.messages import messages
 from hca_flows.options import MASK_KEYS, Options, stated_of_masks
 from hca_flows.plan.inputs import attach_maps, find_scored_photos
 from hca_flows.plan.job import Job
 from hca_flows.report.documents import report
 from hca_flows.report.page import render_page
-from hca_flows.report.tables import csv_bytes, latex_table
+from hca_flows.report.tables import chosen_metrics, csv_bytes, latex_table
 from hca_flows.runtime.listings import lister
 from hca_flows.runtime.pipeline import execute
-from hca_flows.summary import HEADLINE, Summary, merge
+from hca_flows.summary import HEADLINE, Summary
 from hca_storage.datasets.finding import find_masks
 from hca_storage.files.folders import Location, to_url
 from hca_storage.outputs.folder import publish
@@ -49,6 +50,8 @@ class Suite(MaskKeys):
     datasets: dict[Name, DatasetEntry] = Field(min_length=1)
     methods: dict[str, dict[str, Any]] = {}
     """Ours, by name: each has settings, and may have a ``method`` and a ``quality``."""
+    metrics: tuple[str, ...] = Field(default=("max_f", "mae", "s_measure", "iou"), min_length=1)
+    """The columns that each dataset has in the table."""
     common: bool = False
     out: str | None = None
     nightly: Any = None
@@ -70,6 +73,7 @@ class Suite(MaskKeys):
         except ValidationError as error:
             raise SettingsError(f"{path}: {describe_invalid(error)}") from None
         suite.graphs()
+        chosen_metrics(suite.metrics)
         return suite
 
     def graphs(self) -> dict[str, Node | Source]:
@@ -106,20 +110,22 @@ class Suite(MaskKeys):
         return jobs
 
 
-def evaluate_suite(suite: Suite) -> Summary:
+def evaluate_suite(suite: Suite, command: str = "eval") -> dict[str, Summary]:
     """Score each dataset, and write one table of all."""
-    summaries = {name: execute(job, suite.options) for name, job in suite.jobs("eval").items()}
+    with messages(suite.options):
+        summaries = {name: execute(job, suite.options) for name, job in suite.jobs(command).items()}
     if suite.out and not suite.options.dry_run:
         by_dataset = {name: summary.metrics for name, summary in summaries.items()}
+        names = list(dict.fromkeys([*HEADLINE, *suite.metrics]))
         rows = (
-            [dataset, method, *(values[name] for name in HEADLINE)]
+            [dataset, method, *(values[name] for name in names)]
             for dataset, metrics in by_dataset.items()
             for method, values in metrics.items()
         )
         files = {
-            "table.tex": latex_table(by_dataset),
-            "table.csv": csv_bytes(["dataset", "method", *HEADLINE], rows),
-            "report.html": render_page("suite.html", by_dataset=by_dataset),
+            "table.tex": latex_table(by_dataset, suite.metrics),
+            "table.csv": csv_bytes(["dataset", "method", *names], rows),
+            "report.html": render_page("suite.html", by_dataset=by_dataset, metrics=suite.metrics),
         }
         publish(suite.out, files, clean=suite.options.clean)
-    return merge(summaries)
+    return summaries

@@ -17,6 +17,7 @@ from hca_core.settings import Settings
 from hca_core.stage import Node, walk
 from hca_core.weights import HUB, hash_of_weights
 from hca_flows.fitting.training import trained_head
+from hca_flows.messages import with_messages
 from hca_flows.options import Options
 from hca_flows.plan.inputs import Locations, listed
 from hca_flows.plan.job import Job
@@ -61,6 +62,7 @@ class Fit(Settings):
         ]
 
 
+@with_messages
 def fit(
     inputs: Locations, out: Location, *, settings: Mapping[str, Any] | None = None, **options: Any
 ) -> Summary:

@@ -1,6 +1,7 @@
 """Training a prior on examples that stream from the store, which then keeps the result."""
 
 import json
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,7 @@ def trained_head(
     add_result(store, run_id, stage_key, input_hash)
     for _, head in Index(store, stage_key, writable=True).read(as_digests([input_hash])):
         return head, False
+    logging.getLogger(__name__).info("Training the prior, for %d steps.", settings.steps)
     child = Child()  # on one thread, so that the result is the same on any number of cores
     with child.process:
         try:

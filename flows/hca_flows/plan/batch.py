@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -50,10 +50,11 @@ class Output(NamedTuple):
     step: Step
     kind: Kind
     field: str
+    only: Callable[[File | None], bool] | None = None
 
     @property
     def shows_photo(self) -> bool:
-        return self.kind == "export" and IMAGE in self.step.parents
+        return self.kind != "map" and IMAGE in self.step.parents
 
     def file(self, name: str) -> str:
         return self.pattern.format(name)
@@ -111,6 +112,10 @@ class Batch:
     def is_accelerated(self) -> bool:
         return any(step.node.stage.accelerated for step in self.todo)
 
+    def describe(self) -> str:
+        names = " – ".join(dict.fromkeys([self.items[0].name, self.items[-1].name]))
+        return f"{self.shard.name}, to write it" if self.shard else names
+
     def first_part(self) -> Self:
         """The steps that a GPU's worker can do now or, if none, those that it is waiting for."""
         for accelerated in True, False:
@@ -155,3 +160,9 @@ class Outcome:
         start = time.perf_counter()
         yield
         self.seconds[name] += time.perf_counter() - start  # type: ignore[assignment]
+
+
+OnDone = Callable[[Callable[[], Outcome]], None]
+"""Is given a function that returns a batch's outcome, or raises."""
+OnProgress = Callable[[float], None]
+"""Is told how many images' worth of a batch is done."""

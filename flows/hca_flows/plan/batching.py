@@ -10,18 +10,22 @@ from hca_flows.plan.batch import Batch, Context, Item, ShardOutput
 from hca_flows.plan.keyed_job import KeyedJob
 from hca_flows.plan.planner import Plan
 
+USUAL_SIZE, FEWEST = 64, 4
+KEPT_MEGAPIXELS = 50
 CHEAP_MS = 20  # where an item costs less than this, a batch holds more of them
 CHEAP_BATCHES = 8
 MOST_COPIES = 1024  # identical files share a batch, up to this many
 
 
 def cut_into_batches(
-    keyed: KeyedJob, plan: Plan, context: Context, size: int, slots: int = 1
+    keyed: KeyedJob, plan: Plan, context: Context, size: int | None, slots: int = 1
 ) -> Iterator[Batch]:
     """Even batches of at most ``size`` distinct items, made only as they are asked for."""
     rows = np.flatnonzero(plan.busy)
     if not len(rows):
         return
+    if not size:  # few enough for a worker to keep each photo from its first stage to its last
+        size = round(np.clip(KEPT_MEGAPIXELS // max(keyed.megapixels(), 0.1), FEWEST, USUAL_SIZE))
     if plan.cost_ms.max() < CHEAP_MS:
         size *= CHEAP_BATCHES
     content = next(iter(keyed.digests.values()))[plan.items[rows]]

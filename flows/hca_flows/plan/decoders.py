@@ -1,5 +1,6 @@
 """How the bytes of each kind of source become a stage's input."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -20,10 +21,15 @@ def decode_rgba(content: bytes) -> np.ndarray:
     return pixels if pixels.shape[2] == 4 else OPAQUE
 
 
+def decode_prompts(content: bytes) -> np.ndarray:
+    return np.array(json.loads(content), dtype=np.float64).reshape(-1, 6)
+
+
 DECODERS: dict[str, Callable[[bytes], Any]] = {
     "image": decode_image,
     "rgba": decode_rgba,
     "orientation": decode_orientation,
     "mask": decode_mask,
     "map": decode_map,
+    "prompts": decode_prompts,
 }

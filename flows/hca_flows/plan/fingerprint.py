@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from hca_flows.errors import SetupError
@@ -83,6 +84,14 @@ def fingerprint(root: Any, read: Reader = on_disk) -> Fingerprint:
         {module: _digest(lines) for module, lines in sorted(shares.items()) if lines},
         dict(sorted(libraries.items())),
     )
+
+
+@cache
+def reporting_code() -> str:
+    """Of the files that make tables and pages. Those are cheap to redo, so any edit counts."""
+    folders = (Path(__file__).parents[1] / name for name in ("report", "results"))
+    files = (file for folder in folders for file in folder.rglob("*.*") if file.suffix != ".pyc")
+    return digest(b"".join(file.read_bytes() for file in sorted(files)))
 
 
 def _reach(source: ModuleSource, module: str, name: str) -> tuple[set[str], list[tuple[str, str]]]:

@@ -1,14 +1,18 @@
 """From the places that users name to datasets, and to the sources in a graph."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 
-from hca_core.stage import Source
+from hca_core.stage import PROMPTS, Source
+from hca_flows.plan.job import Job
 from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.finding import Lister, find_maps, find_photos
 from hca_storage.datasets.naming import shortest_distinct_tails
+from hca_storage.datasets.prompts import Prompts, read_prompts
 from hca_storage.errors import InputError
 from hca_storage.files.folders import Location, to_url
+from hca_storage.files.redaction import redact
 
 Locations = Location | Sequence[Location]
 Folders = Locations | Mapping[str, Location]
@@ -20,6 +24,20 @@ def find_scored_photos(inputs: Locations, masks: Location | None, lister: Lister
     if not dataset.count("mask"):
         raise InputError("no masks were found beside the photos; give them with --masks")
     return dataset.with_masks()
+
+
+def prompts_for(job: Job, location: Location) -> Prompts:
+    """Names that fit no photo are told of, unless shards may yet hold them."""
+    if not any(PROMPTS in node.sources for node in job.maps.values()):
+        raise InputError("--prompts needs --method hca-sam")
+    prompts = read_prompts(location)
+    matched = prompts.matched(job.dataset.files["image"])
+    if (strays := [name for name in prompts.marks if name not in matched]) and not job.shards:
+        message = redact(f"{location} names {len(strays)} unknown photos, such as {strays[0]}")
+        if not matched:
+            raise InputError(f"{message}; ours are like {job.dataset.file_name(0)}")
+        logging.getLogger(__name__).warning("%s.", message)
+    return prompts
 
 
 def listed(locations: Locations) -> list[Location]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from hca_flows.plan.keys import Step
 from hca_flows.plan.mask_survey import MaskSurvey
 from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.matching import match
+from hca_storage.datasets.prompts import Prompts
 from hca_storage.datasets.shards import Shard
 from hca_storage.files.folders import File, Location
 from hca_storage.files.redaction import redact, unreadable
@@ -27,9 +29,11 @@ class Picture:
     pattern: str
     """Its path as a loose file, where ``{}`` is the item's name. Empty if it is only for shards."""
     field: str
-    """Its name in a shard's sample."""
+    """Its name in a shard's sample. Empty if it is only a loose file."""
     node: Node
     kind: Kind = "export"
+    only: Callable[[File | None], bool] | None = None
+    """Picks the photos that get one, if not all do."""
 
 
 class Counts(NamedTuple):
@@ -81,6 +85,7 @@ class Job:
     shards: Sequence[Shard] = ()
     mask_files: Sequence[File] = ()
     """Masks for the shards' photos, if they were given apart."""
+    prompts: Prompts = field(default_factory=Prompts)
     survey: MaskSurvey | None = None
     """Like ``scores``, it is known only in the job of a partition with masks."""
     scores: dict[str, Node] = field(default_factory=dict)
@@ -140,6 +145,7 @@ class Finished:
     """Those of ``done`` that have a mask: the rows of every evaluation."""
     evaluations: dict[str, Evaluation]
     failed: list[dict[str, str]]
+    store: str
     steps: dict[Node, Step]
     digests: dict[str, np.ndarray]
     read: Callable[[Node, np.ndarray], Iterator[tuple[int, Any]]]
@@ -157,3 +163,19 @@ class Finished:
     """Of the table of all images."""
     tables: Callable[[], Iterable[bytes]] = list
     """Gives each partition's rows of it, as Parquet."""
+
+    @cached_property
+    def ratings(self) -> np.ndarray:
+        """Each item's, or NaN."""
+        return self._for_each_item(self.job.rating, ())
+
+    @cached_property
+    def measures(self) -> np.ndarray:
+        """Each item's height, width, salient pixels and objects, or NaN."""
+        return self._for_each_item(self.job.measures, (4,))
+
+    def _for_each_item(self, node: Node | None, shape: tuple[int, ...]) -> np.ndarray:
+        values = np.full((len(self.job.dataset), *shape), np.nan)
+        for item, value in self.read(node, self.made) if node else ():
+            values[item] = value
+        return values

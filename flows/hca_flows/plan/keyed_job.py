@@ -20,8 +20,8 @@ class KeyedJob:
     step_of: dict[Node, Step]
     digests: dict[str, np.ndarray]
     """Each item's file by role; empty where there is none, or it cannot be read."""
-    file_ms: Callable[[], float]
-    """Roughly what it costs to decode or encode one of its files."""
+    megapixels: Callable[[], float]
+    """The rough size of its files, for which a few are opened."""
     _input_hashes: dict[tuple[str, ...], np.ndarray] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:

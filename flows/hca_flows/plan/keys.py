@@ -12,7 +12,7 @@ from typing import Any
 from hca_core.models.running import ModelSettings
 from hca_core.network import NetworkSettings
 from hca_core.settings import flatten
-from hca_core.stage import Node, Source, walk
+from hca_core.stage import PROMPTS, Node, Source, walk
 from hca_core.weights import WeightsSettings
 from hca_flows.plan.code import Code, CodeReader
 from hca_storage.files.hashing import digest
@@ -40,6 +40,11 @@ class Step:
     @property
     def stored(self) -> bool:
         return self.node.stage.stored
+
+    @property
+    def suspect(self) -> str:
+        """The role of the file that a failure is put down to, if the stage names none."""
+        return [role for role in self.roles if role != PROMPTS.role][-1]
 
     def needs(self) -> Iterator["Step"]:
         """The stored steps that it reads, directly or through steps that are not stored."""

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hca_core.stage import ORIENTATION, RGBA, Source
+from hca_core.stage import ORIENTATION, PROMPTS, RGBA, Source
 from hca_flows.plan.batch import Failure, Output
 from hca_flows.plan.keyed_job import KeyedJob
 from hca_flows.plan.keys import Step
 from hca_storage.errors import DamagedPackError
 from hca_storage.store.index import Index, Indexes
+
+MS_PER_MEGAPIXEL = 8  # to decode or encode a file, and pass over its pixels
+CHEAP_TO_READ = RGBA, ORIENTATION, PROMPTS  # the first two from a header, mostly
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Plan:
     @property
     def busy(self) -> np.ndarray:
         return self.cost_ms > 0
+
+    def describe(self) -> str:
+        counts = {step.name: int(items.sum()) for step, items in self.todo.items()}
+        counts["files to write"] = sum(int(items.sum()) for items in self.outputs.values())
+        return ", ".join(f"{name} {count}" for name, count in counts.items())
 
     @property
     def network_items(self) -> int:
@@ -54,6 +62,7 @@ def make_plan(
     left = {role: flags[items] for role, flags in usable.items()}
     outputs = {output: flags[items] for output, flags in unwritten.items()}
     failures: list[tuple[int, Failure]] = []
+    indexes.open([step.stage_key for step in keyed.targets])
     while True:
         plan, failed = _backwards(keyed, indexes, items, left, outputs, retry_failed)
         if not failed:
@@ -87,7 +96,7 @@ def _backwards(
     for output, wanted in outputs.items():
         needed[output.step] |= wanted
         if wanted.any():
-            cost_ms += (1 + keyed.file_ms()) * wanted
+            cost_ms += (1 + MS_PER_MEGAPIXEL * keyed.megapixels()) * wanted
     for step in reversed(keyed.steps):
         if not (wanted := needed[step]).any():
             continue
@@ -102,11 +111,12 @@ def _backwards(
             if not (wanted := wanted & (packs == "")).any():
                 continue
             todo = {step: wanted, **todo}
+            indexes.open([each.stage_key for each in keyed.steps if each.stored])
         cost_ms += step.node.stage.cost_ms * wanted
         for parent in step.parents:
             needed[parent] |= wanted
-            if isinstance(parent, Source) and parent not in (RGBA, ORIENTATION):  # headers, mostly
-                cost_ms += keyed.file_ms() * wanted
+            if isinstance(parent, Source) and parent not in CHEAP_TO_READ:
+                cost_ms += MS_PER_MEGAPIXEL * keyed.megapixels() * wanted
     return Plan(items, todo, outputs, stored, cost_ms), failed_at
 
 

@@ -1,19 +1,21 @@
 """The files of a report, and of a sweep's ranking."""
 
+import importlib
 import json
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from hca_core.metrics.scores import LOWER_IS_BETTER, PER_IMAGE
-from hca_core.settings import SettingsError, suggest
 from hca_flows.plan.job import Counts, Documents, Finished, Job
-from hca_flows.report.gallery import gallery
 from hca_flows.report.image_table import image_table
 from hca_flows.report.page import render_page, svg_uri
 from hca_flows.report.plots import curve_figures, figure_files, sweep_figure
+from hca_flows.report.provenance import provenance
+from hca_flows.report.review import review
 from hca_flows.report.statistics import Comparison
-from hca_flows.report.tables import csv_bytes, latex_table
+from hca_flows.report.tables import chosen_metrics, csv_bytes, latex_table
+from hca_flows.summary import HEADLINE
 
 PAGE = ["report.html"]
 SCORE_FILES = [
@@ -21,27 +23,36 @@ SCORE_FILES = [
 ]
 
 
-def report(job: Job) -> list[Documents]:
+def report(job: Job, metrics: Sequence[str] = ()) -> list[Documents]:
+    """``metrics`` are the columns of the LaTeX table."""
+    metrics = chosen_metrics(metrics) or list(HEADLINE)
     if job.out is None:
         return []
-    return [Documents(PAGE + SCORE_FILES, _render_report, only=_files_for), image_table()]
+    render, identity = partial(_render_report, metrics), " ".join(metrics)
+    return [Documents(PAGE + SCORE_FILES, render, identity, only=_files_for), image_table()]
+
+
+@cache
+def import_libraries(has_plots: bool) -> None:
+    """Those that the end of a run needs. They take up to a second, so they are fetched ahead."""
+    plotting = "scipy.special", "matplotlib.figure", "matplotlib.backends.backend_pdf"
+    for module in "zarr", "pyarrow.parquet", "jinja2", *(plotting if has_plots else ()):
+        importlib.import_module(module)
 
 
 def _files_for(counts: Counts) -> list[str]:
     return PAGE + SCORE_FILES if counts.has_masks else PAGE
 
 
-def _render_report(finished: Finished) -> dict[str, bytes]:
+def _render_report(columns: list[str], finished: Finished) -> dict[str, bytes]:
     job, evaluations = finished.job, finished.evaluations
-    rated = finished.read(job.rating, finished.done) if job.rating else ()
-    ratings = {item: float(value) for item, value in rated}
     files: dict[str, bytes] = {}
     comparison = Comparison(finished) if evaluations else None
     if comparison:
         for name, figure in curve_figures(evaluations).items():
             files |= figure_files(name, figure)
         metrics = {method: evaluation.metrics for method, evaluation in evaluations.items()}
-        files["table.tex"] = latex_table({"": metrics})
+        files["table.tex"] = latex_table({"": metrics}, columns)
         files["scores.json"] = _scores_json(finished, comparison)
     page = render_page(
         "report.html",
@@ -53,7 +64,8 @@ def _render_report(finished: Finished) -> dict[str, bytes]:
         masks=job.survey.describe() if job.survey else "",
         comparison=comparison,
         curves=[svg_uri(files[name]) for name in ("pr.svg", "f.svg") if name in files],
-        gallery=gallery(finished, ratings),
+        review=review(finished),
+        made=provenance(finished),
     )
     return {"report.html": page, **{f"report/{name}": raw for name, raw in files.items()}}
 
@@ -79,8 +91,7 @@ def ranked(metrics: Mapping[str, Mapping[str, float]], by: str) -> list[str]:
 
 
 def ranking(variants: dict[str, dict[str, Any]], by: str) -> Documents:
-    if by not in PER_IMAGE:
-        raise SettingsError(f"unknown metric {by!r}; {suggest(by, list(PER_IMAGE))}")
+    chosen_metrics([by])
     names = ["ranking.csv", "sweep.pdf", "sweep.svg"]
     return Documents(names, partial(_render_ranking, variants, by), identity=by)
 

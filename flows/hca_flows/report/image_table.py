@@ -2,8 +2,9 @@
 
 import io
 import json
+import math
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -73,15 +74,17 @@ def _columns(finished: Finished, method: str) -> dict[str, list[Any]]:
     columns["image"] = list(map(dataset.file_name, range(count)))
     columns["error"] = list(map(finished.errors.get, range(count)))
     if job.rating:
-        ratings = columns.setdefault(job.rating.stage.name, [None] * count)
-        for item, value in finished.read(job.rating, finished.made):
-            ratings[item] = float(value)
+        ratings = finished.ratings.tolist()
+        columns[job.rating.stage.name] = [None if math.isnan(each) else each for each in ratings]
     if isinstance(given := job.maps.get(method), Source):
-        columns["map"] = [file and redact(file.url) for file in dataset.files[given.role]]
+        shown = cache(redact)
+        columns["map"] = [f and f"{shown(f.folder)}/{f.name}" for f in dataset.files[given.role]]
     elif job.measures and method in ("", next(iter(job.maps))):
         for item in made if job.pictures else ():
             columns["map"][item] = _map_of(finished, item)
-        for item, (height, width, pixels, objects) in finished.read(job.measures, finished.made):
+        for item, (height, width, pixels, objects) in zip(
+            made, finished.measures[made].tolist(), strict=True
+        ):
             found = int(width), int(height), bool(objects), pixels / (height * width), int(objects)
             for name, value in zip(MEASURED, found, strict=True):
                 columns[name][item] = value

@@ -2,20 +2,20 @@
 
 import warnings
 
-import cv2
 import numpy as np
 
 from hca_core.image.proportions import are_alike
 from hca_core.metrics.ground_truth import upright
 from hca_core.metrics.mask_conventions import classify
 from hca_core.resizing import resize
-from hca_core.stage import IMAGE, MASK, Source, UnfitInputError
+from hca_core.stage import IMAGE, MASK, Node, Source, UnfitInputError
 from hca_flows.plan.decoders import decode_image
+from hca_flows.plan.job import Finished
 from hca_flows.plan.mask_survey import HEADER_BYTES, MaskSurvey
 from hca_flows.report.page import data_uri
 from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError
-from hca_storage.files.concurrency import in_threads
+from hca_storage.files.concurrency import each_at, in_threads
 from hca_storage.files.folders import File
 from hca_storage.images.encoding import encode_picture
 from hca_storage.images.masks import decode_map, decode_mask
@@ -23,14 +23,33 @@ from hca_storage.images.opening import open_header
 from hca_storage.images.photos import decode_orientation
 
 DECODING_THREADS = 2  # each may hold a whole mask
-SIDE = 200
+SIDE = 400
 MASK_SHADES = np.array([0, 255, 110], dtype=np.uint8)  # background, object, ignored
-OUTLINE = np.array([255, 214, 64], dtype=np.uint8)
 
 
 def shrink(array: np.ndarray) -> np.ndarray:
-    scale = SIDE / max(array.shape[:2])
+    step = max(min(array.shape[:2]) // (2 * SIDE), 1)
+    array = array[::step, ::step]
+    scale = min(SIDE / max(array.shape[:2]), 1)
     return resize(array, tuple(max(1, round(length * scale)) for length in array.shape[:2]))
+
+
+def small_pictures(
+    finished: Finished, columns: list[Node | Source], items: np.ndarray
+) -> dict[int, list[str | None]]:
+    """For each item, a data URI for each column."""
+    wanted = items.tolist()
+    files = finished.job.dataset.select(wanted).files
+
+    def column(given: Node | Source) -> dict[int, np.ndarray | None]:
+        if isinstance(given, Source):
+            found = finished.on_worker(read_small, files, finished.job.survey, given)
+            return dict(zip(wanted, found, strict=True))
+        draw = _outlines if given.stage.picture == "labels" else shrink
+        return {item: draw(array) for item, array in finished.read(given, items)}
+
+    found = list(each_at(finished.store, column, columns))
+    return {item: [as_uri(each.get(item)) for each in found] for item in wanted}
 
 
 def read_small(
@@ -44,7 +63,7 @@ def read_small(
             if source == MASK and survey:
                 return _small_mask(survey, content, photo)
             return shrink(
-                decode_image(content, SIDE // 2) if source == IMAGE else decode_map(content)
+                decode_image(content, SIDE * 3 // 4) if source == IMAGE else decode_map(content)
             )
         except (BadFileError, UnfitInputError):
             return None
@@ -72,13 +91,10 @@ def _small_mask(survey: MaskSurvey, content: bytes, photo: bytes) -> np.ndarray:
     )
 
 
-def outline(labels: np.ndarray, photo: np.ndarray) -> np.ndarray:
-    """Superpixels' borders on the small photo."""
-    labels = cv2.resize(labels, photo.shape[1::-1], interpolation=cv2.INTER_NEAREST)
-    borders = np.zeros(labels.shape, dtype=bool)
-    borders[1:] |= labels[1:] != labels[:-1]
-    borders[:, 1:] |= labels[:, 1:] != labels[:, :-1]
-    return np.where(borders[..., None], photo // 2 + OUTLINE // 2, photo)
+def _outlines(labels: np.ndarray) -> np.ndarray:
+    """Superpixels' borders."""
+    borders = (np.diff(labels, axis=0)[:, 1:] != 0) | (np.diff(labels, axis=1)[1:] != 0)
+    return np.where(borders, np.uint8(90), np.uint8(235))
 
 
 def as_uri(small: np.ndarray | None) -> str | None:

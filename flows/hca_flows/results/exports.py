@@ -2,42 +2,81 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
+from PIL import ImageColor
 
+from hca_core.postprocess.cutouts import CutoutSettings, cutout
 from hca_core.postprocess.exports import (
     CropSettings,
     binary_mask,
     crop,
-    cutout,
     draw_boxes,
     overlay,
 )
 from hca_core.postprocess.objects import boxes, instances
 from hca_core.settings import SettingsError, suggest
 from hca_core.stage import IMAGE, RGBA, Node
+from hca_flows.choices import EXPORTS
 from hca_flows.plan.job import Documents, Finished, Job, Picture
 from hca_flows.results.annotations import boxes_entry, coco_annotations
 
-EXPORTS = ["binary", "cutout", "overlay", "boxes", "coco", "crop"]
+
+@dataclass(frozen=True)
+class Exports:
+    """What a command asks for, besides the maps."""
+
+    export: Sequence[str] = ()
+    aspect: str | float = 1
+    main_object: bool = False
+    trim: float | None = None
+    background: str | None = None
+
+    def kinds(self) -> list[str]:
+        given = self.export.split(",") if isinstance(self.export, str) else self.export
+        for kind in set(given) - set(EXPORTS):
+            raise SettingsError(f"unknown export {kind!r}; {suggest(kind, EXPORTS)}")
+        if self.cutout_settings() != CutoutSettings() and "cutout" not in given:
+            raise SettingsError("--main-object, --trim and --background need --export cutout")
+        return list(dict.fromkeys(given))
+
+    def crop_settings(self) -> CropSettings:
+        width, _, height = str(self.aspect).partition(":")
+        try:
+            ratio = float(width) / float(height or 1)
+        except (ValueError, ZeroDivisionError):
+            raise SettingsError(f"aspect {self.aspect!r} is not like 16:9 or 1.5") from None
+        return CropSettings().updated({"aspect": ratio})
+
+    def cutout_settings(self) -> CutoutSettings:
+        try:
+            colour = self.background and ImageColor.getrgb(self.background)[:3]
+        except (ValueError, TypeError):
+            raise SettingsError(
+                f"background {self.background!r} is not like white or '#ff00ff'"
+            ) from None
+        return CutoutSettings().updated(
+            {"main_object": self.main_object, "trim": self.trim, "background": colour or None}
+        )
 
 
-def add_exports(job: Job, saliency: Node, kinds: Sequence[str], aspect: str | float) -> None:
+def add_exports(job: Job, objects: dict[str, Any], exports: Exports) -> None:
+    """``objects`` are the inputs from which a map's objects are found."""
+    saliency = objects["saliency"]
     both: dict[str, Any] = {"image": IMAGE, "saliency": saliency}
-    found, regions = boxes(saliency=saliency), instances(saliency=saliency)
+    found, regions = boxes(saliency=saliency), instances(**objects)
+    cut = cutout(exports.cutout_settings(), **both | objects, rgba=RGBA)
     pictures = {
         "binary": Picture("binary/{}.png", "binary.png", binary_mask(saliency=saliency)),
-        "cutout": Picture("cutouts/{}.png", "cutout.png", cutout(**both, rgba=RGBA)),
+        "cutout": Picture("cutouts/{}.png", "cutout.png", cut),
         "overlay": Picture("overlays/{}.jpg", "overlay.jpg", overlay(**both)),
         "boxes": Picture("boxes/{}.jpg", "boxes.jpg", draw_boxes(image=IMAGE, boxes=found)),
-        "crop": Picture("crops/{}.jpg", "crop.jpg", crop(_crop_settings(aspect), **both)),
+        "crop": Picture("crops/{}.jpg", "crop.jpg", crop(exports.crop_settings(), **both)),
     }
     documents = {"boxes": (found, _boxes_json), "coco": (regions, _coco_json)}
-    for kind in dict.fromkeys(kinds.split(",") if isinstance(kinds, str) else kinds):
-        if kind not in EXPORTS:
-            raise SettingsError(f"unknown export {kind!r}; {suggest(kind, EXPORTS)}")
+    for kind in exports.kinds():
         if kind in documents:
             name, (node, render) = f"{kind}.json", documents[kind]
             job.also.append(node)
@@ -50,21 +89,11 @@ def add_exports(job: Job, saliency: Node, kinds: Sequence[str], aspect: str | fl
             raise SettingsError(f"the {kind} export needs the photos; give them with --images")
 
 
-def _crop_settings(aspect: str | float) -> CropSettings:
-    width, _, height = str(aspect).partition(":")
-    try:
-        ratio = float(width) / float(height or 1)
-    except (ValueError, ZeroDivisionError):
-        raise SettingsError(f"aspect {aspect!r} is not like 16:9 or 1.5") from None
-    return CropSettings().updated({"aspect": ratio})
-
-
 def _exported(node: Node, finished: Finished) -> list[tuple[int, Any]]:
     """The results of the loose items that are confident enough, in order."""
     job, items = finished.job, finished.done[finished.done < finished.loose]
     if job.rating and job.min_confidence:
-        ratings = finished.read(job.rating, items)
-        items = np.array([item for item, rating in ratings if rating >= job.min_confidence], int)
+        items = items[finished.ratings[items] >= job.min_confidence]
     return sorted(finished.read(node, items), key=lambda pair: pair[0])
 
 

@@ -1,13 +1,14 @@
 """A job's files in its output folder: which are current, and writing the documents."""
 
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from hca_flows.plan.batch import Context, Output, ShardOutput
-from hca_flows.plan.fingerprint import fingerprint
+from hca_flows.plan.fingerprint import reporting_code
 from hca_flows.plan.job import Counts, Documents, Finished
 from hca_flows.plan.keyed_job import KeyedJob
 from hca_flows.results.state import RunState
@@ -41,10 +42,10 @@ class OutputWriter:
     def reserve_pictures(self, state: RunState, outputs: list[Output]) -> None:
         self._loose = state, outputs
         for output in outputs:
-            hashes = state.keyed.input_hashes(output.step)
-            for name, input_hash in zip(state.keyed.job.dataset.names, hashes, strict=True):
-                reserve = self.files.reserve if input_hash else self.files.keep
-                reserve(output.file(name), self.variant)
+            hashes, names = state.keyed.input_hashes(output.step), state.keyed.job.dataset.names
+            for item in _items_with(output, state):
+                reserve = self.files.reserve if hashes[item] else self.files.keep
+                reserve(output.file(names[item]), "" if output.kind == "preview" else self.variant)
 
     def reserve_rest(self, loose: RunState | None) -> None:
         """Once the stored failures are known, since documents list them."""
@@ -64,7 +65,7 @@ class OutputWriter:
         """The items for which it must be written. Those not ``wanted`` are released."""
         names, hashes = state.keyed.job.dataset.names, state.keyed.input_hashes(output.step)
         due = np.zeros(len(names), dtype=bool)
-        for item in np.flatnonzero(hashes != b"").tolist():
+        for item in filter(hashes.__getitem__, _items_with(output, state)):
             file = output.file(names[item])
             if wanted is None or wanted[item]:
                 due[item] = self.files.is_due(file, output.key(hashes[item].decode()))
@@ -75,12 +76,12 @@ class OutputWriter:
 
     def shard_output(self, state: RunState, shard: Shard, content: str) -> ShardOutput:
         job, steps = state.keyed.job, state.keyed.step_of
-        fields = {each.field: steps[each.node].stage_key for each in job.pictures}
+        fields = {each.field: steps[each.node].stage_key for each in job.pictures if each.field}
         gate = (
             job.rating and job.min_confidence and [steps[job.rating].stage_key, job.min_confidence]
         )
         whole = digest(json.dumps([content, fields, gate or None]))
-        unmade = np.flatnonzero(~state.usable_files["image"]).tolist()
+        unmade = np.flatnonzero(~state.usable(steps[job.pictures[0].node])).tolist()
         return ShardOutput(
             name=shard.name,
             kind=shard.kind,
@@ -164,6 +165,8 @@ class OutputWriter:
     def write_documents(self, finished: Finished, identity: str) -> None:
         due = self.due_documents(identity, finished.counts)
         self.mark_outdated()
+        if due:
+            logging.getLogger(__name__).info("Writing the report.")
         for documents in due if len(finished.done) else ():
             entry = ManifestEntry(documents.kind, self.variant, _key(documents, identity))
             files = documents.render(finished)
@@ -176,6 +179,12 @@ class OutputWriter:
                         commit_output(self.folder, name, entry, draft)
 
 
+def _items_with(output: Output, state: RunState) -> Iterable[int]:
+    if not output.only:
+        return range(len(state.keyed))
+    photos = state.keyed.job.dataset.files["image"]
+    return (item for item, photo in enumerate(photos) if output.only(photo))
+
+
 def _key(documents: Documents, identity: str) -> str:
-    code = fingerprint(getattr(documents.render, "func", documents.render)).digest
-    return digest(json.dumps([identity, documents.identity, code]))
+    return digest(json.dumps([identity, documents.identity, reporting_code()]))

@@ -35,7 +35,9 @@ def tally(state: RunState, shard: Shard | None) -> Summary:
     summary.seconds = {stage: round(seconds, 3) for stage, seconds in state.seconds.items()}
     summary.traceback = state.traceback
     summary.written = sum(
-        int((flags & state.usable(output.step)).sum()) for output, flags in state.due.items()
+        int((flags & state.usable(output.step)).sum())
+        for output, flags in state.due.items()
+        if output.kind != "preview"
     )
     return summary
 
@@ -79,6 +81,7 @@ def gather(
         scored=scored,
         evaluations=evaluations,
         failed=summary.failed,
+        store=state.indexes.store.url,
         steps=steps,
         digests=keyed.digests,
         read=read,

@@ -27,7 +27,7 @@ class Totals:
 
     def add(self, part: Summary, sums: Mapping[str, list[int]]) -> None:
         whole = self.summary
-        for name in "images", "scored", "written":
+        for name in "images", "scored", "written", "no_subject":
             setattr(whole, name, getattr(whole, name) + getattr(part, name))
         listed = part.failed[: max(MOST_LISTED - len(whole.failed), 0)]
         whole.failed += listed

@@ -49,6 +49,7 @@ class Accounts:
             note = self.ledger.recall(position.note) or self.ledger.write(
                 position.note, state, part, finished
             )
+        part.no_subject = note["summary"]["no_subject"]
         self.ledger.enter(position, note)
         self._add(part, note["sums"])
         if not self.job.shards:

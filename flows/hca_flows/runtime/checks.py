@@ -63,7 +63,7 @@ def find_fault(batch: Batch, api_url: str) -> str | None:
     except Exception as error:
         return f"cannot reach the store {redact(batch.context.store)}: {describe_error(error)}"
     for file in batch.items[0].files.values():
-        if fault := cannot_reach(file.address):
+        if not file.content and (fault := cannot_reach(file.address)):
             return fault
     if cause := probe(api_url):
         if "//127." in api_url:

@@ -5,6 +5,7 @@ partition as soon as a worker would be idle, so there is no pause between them.
 """
 
 import itertools
+import logging
 import math
 import queue
 import time
@@ -23,7 +24,7 @@ from hca_flows.errors import (
     WorkerDiedError,
     classified,
 )
-from hca_flows.plan.batch import Batch, Context, Failure, Outcome, ShardOutput
+from hca_flows.plan.batch import Batch, Context, Failure, OnDone, OnProgress, Outcome, ShardOutput
 from hca_flows.plan.batching import as_one_batch, cut_into_batches
 from hca_flows.plan.planner import Plan
 from hca_flows.results.outputs import OutputWriter
@@ -37,6 +38,8 @@ ATTEMPTS = 3  # for a batch that raises, and for a lone image whose worker dies
 MOST_DEATHS_IN_A_ROW = 30  # past this the machine is at fault, not an image
 CRASHES_WORKERS = "its worker died on it three times: a crash, or too little memory"
 
+log = logging.getLogger(__name__)
+
 
 class Executor(Protocol):
     def slots(self) -> int:
@@ -48,8 +51,8 @@ class Executor(Protocol):
     def check(self, batch: Batch) -> None:
         """Raise ``SetupError`` unless the workers are fit for such a batch."""
 
-    def submit(self, batch: Batch, on_done: Callable[[Callable[[], Outcome]], None]) -> None:
-        """Start the batch. ``on_done`` gets a function that returns its outcome, or raises."""
+    def submit(self, batch: Batch, on_done: OnDone, on_progress: OnProgress) -> None:
+        """Start the batch."""
 
     def show_progress(self, share: float) -> None: ...
 
@@ -66,7 +69,7 @@ class Work(NamedTuple):
 Steps = Generator[Work, None, None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Attempt:
     batch: Batch
     errors: int = 0
@@ -95,7 +98,11 @@ class Lane:
 
 class Driver:
     def __init__(
-        self, executor: Executor, batch_size: int, writer: OutputWriter | None, progress: Progress
+        self,
+        executor: Executor,
+        batch_size: int | None,
+        writer: OutputWriter | None,
+        progress: Progress,
     ) -> None:
         self.executor, self.batch_size = executor, batch_size
         self.writer, self.progress = writer, progress
@@ -104,7 +111,8 @@ class Driver:
         self._deaths_in_a_row = 0
         self._is_checked = False
 
-    def run(self, partitions: Iterable[Steps]) -> None:
+    def run(self, partitions: Iterable[Steps], meanwhile: Callable[[], None]) -> None:
+        """``meanwhile`` is called whenever the workers are busy, and we are not."""
         waiting = iter(partitions)
         while True:
             while self._running() < self.executor.slots() and self._go_on(waiting):
@@ -113,11 +121,13 @@ class Driver:
                 if not self._lanes and not self._go_on(waiting):
                     return
                 continue
+            meanwhile()
             try:
                 lane, attempt, part, outcome = self._answers.get(timeout=2)
             except queue.Empty:
                 continue
             lane.running -= 1
+            self.progress.end(attempt)
             self._settle(lane, attempt, part, outcome)
 
     def _running(self) -> int:
@@ -162,6 +172,7 @@ class Driver:
             self._is_checked = True
         if not work.shard:
             self.progress.expect(int(work.plan.busy.sum()))
+            log.debug("To compute: %s.", work.plan.describe())
         return itertools.chain([first], batches)
 
     def _submit(self, lane: Lane, attempt: Attempt) -> None:
@@ -169,7 +180,12 @@ class Driver:
         part = attempt.batch
         if part.is_accelerated and self.executor.has_accelerators():
             part = part.first_part()
-        self.executor.submit(part, lambda result: self._answers.put((lane, attempt, part, result)))
+        self.progress.begin(attempt)
+        self.executor.submit(
+            part,
+            on_done=lambda result: self._answers.put((lane, attempt, part, result)),
+            on_progress=lambda images: self.progress.reach(attempt, 0 if part.shard else images),
+        )
         lane.running += 1
 
     def _settle(
@@ -178,6 +194,7 @@ class Driver:
         try:
             self._accept(lane, attempt, part, result())
         except WorkerDiedError:
+            log.debug("A worker died on %s.", part.describe())
             self._after_death(lane, attempt)
         except StrandedError:
             self._replan(lane, attempt)
@@ -186,11 +203,14 @@ class Driver:
         except (BatchError, OSError) as error:
             if attempt.errors + 1 == ATTEMPTS:
                 raise classified(error) from None
+            log.debug("Trying %s again, after: %s", part.describe(), classified(error))
             time.sleep(2**attempt.errors)
             self._replan(lane, replace(attempt, errors=attempt.errors + 1))
 
     def _accept(self, lane: Lane, attempt: Attempt, part: Batch, outcome: Outcome) -> None:
         self._deaths_in_a_row = 0
+        times = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in outcome.seconds.items())
+        log.debug("Done: %s (%s).", part.describe(), times)
         lane.state.note(part, outcome)
         rest = attempt.batch.after(part, outcome)
         if part is not attempt.batch:

@@ -1,5 +1,7 @@
 """Reading that must come before a plan, such as hashing, done by workers and not by the client."""
 
+import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -19,15 +21,19 @@ from hca_flows.runtime import loaded_code
 from hca_flows.runtime.checks import cannot_reach
 from hca_flows.runtime.executors.children import Children
 from hca_flows.runtime.executors.cluster import Cluster
-from hca_flows.runtime.executors.limits import affordable_workers
+from hca_flows.runtime.executors.limits import SMALL_JOB, WORKER_MS, affordable_workers
 from hca_flows.runtime.opaque import Opaque
+from hca_flows.runtime.progress import Meter
 from hca_flows.runtime.services.environment import private_environment
 from hca_storage.files.concurrency import in_threads
+from hca_storage.files.hashing import digest_files
 from hca_storage.store.format import attach_store
 
 ATTEMPTS = 3
 FILES_PER_ERRAND = 256
 MOST_AT_ONCE = 32  # each one's answer waits in the client's memory
+
+log = logging.getLogger(__name__)
 
 
 class Errands(ExitStack):
@@ -41,6 +47,9 @@ class Errands(ExitStack):
         local = options.workers or affordable_workers()
         self.at_once = MOST_AT_ONCE if options.is_remote else min(local, MOST_AT_ONCE)
         self._has_ended = self._is_awake = False
+        self._files_read = 0
+        self.is_under_way = False
+        """Once it is, the count of images is all that is shown."""
 
     def __enter__(self) -> Self:
         for context in private_environment(), self.cluster, self.children:
@@ -82,15 +91,37 @@ class Errands(ExitStack):
     def spread(self, function: Callable[[list[str]], list[Any]], urls: list[str]) -> Iterable[Any]:
         """``function(urls)``, a part at a time."""
         parts = (urls[n : n + FILES_PER_ERRAND] for n in range(0, len(urls), FILES_PER_ERRAND))
-        if urls:
-            self.wake(urls[0])
+        if not urls:
+            return
+        self.wake(urls[0])
+        self._files_read += len(urls) * (function is digest_files)
+        level = logging.DEBUG if self.is_under_way else logging.INFO
+        log.log(level, "Checking the content of %d file%s.", len(urls), "s" * (len(urls) > 1))
+        meter, done = Meter("files checked", self.options.quiet or self.is_under_way), 0
         try:
             for answers in self.map(partial(self.call, function), parts):
+                if len(urls) > FILES_PER_ERRAND:
+                    meter.show(done := done + len(answers), len(urls))
                 yield from answers
         except WorkerDiedError:
             raise SetupError(
                 "workers keep dying as they read the files; is memory short?"
             ) from None
+        finally:
+            meter.close()
+
+    def expect_networks(self, cost_ms: float) -> None:
+        """New files will probably need them, and torch can be imported while we plan."""
+        if self._files_read and not (self.options.is_remote or self.options.dry_run):
+            is_small = self._files_read <= (self.options.batch_size or SMALL_JOB)
+            count = min(math.ceil(self._files_read * cost_ms / WORKER_MS), self.at_once)
+            self.children.warm_up(count if is_small else 1, "torch")
+
+    def expect_scoring(self, masks: int) -> None:
+        """New masks must be hashed and scored, so the children for that may start together."""
+        if not (self.options.is_remote or self.options.dry_run or self.is_under_way):
+            count = min(math.ceil(masks / FILES_PER_ERRAND), self.at_once)
+            self.children.warm_up(count, "hca_core.metrics.scores")
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         """In order, and a little ahead of the caller."""

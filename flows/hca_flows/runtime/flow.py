@@ -1,8 +1,12 @@
 """The pipeline, and the Prefect flow that runs it for a large job."""
 
-from collections.abc import Iterable
+import logging
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
+from hca_flows.report.documents import import_libraries
 from hca_flows.runtime.driver import Driver, Executor, Steps
 from hca_flows.runtime.partition import Partition
 from hca_flows.runtime.repairs import until_undamaged
@@ -12,6 +16,7 @@ from hca_flows.summary import Summary
 from hca_storage.files.redaction import printable
 
 MOST_SHOWN = 100
+FIRST_IMAGES = 2
 
 
 def process(run: Run, partitions: Iterable[Partition], executor: Executor) -> None:
@@ -24,7 +29,20 @@ def process(run: Run, partitions: Iterable[Partition], executor: Executor) -> No
                 yield from partition.write(run.context)
                 run.accounts.sum_up(partition)
 
-    Driver(executor, run.options.batch_size, run.writer, run.progress).run(map(steps, partitions))
+    _drive(run, executor, map(steps, partitions))
+
+
+def give_head_start(run: Run, partition: Partition, executor: Executor) -> None:
+    """A few images for each worker, so that the first maps need not wait for whole batches."""
+    steps = partition.begin(run.context, FIRST_IMAGES * executor.slots())
+    _drive(run, executor, [steps])
+
+
+def _drive(run: Run, executor: Executor, partitions: Iterable[Steps]) -> None:
+    driver = Driver(executor, run.options.batch_size, run.writer, run.progress)
+    driver.run(
+        partitions, meanwhile=partial(import_libraries, bool(run.writer and run.resolver.survey))
+    )
 
 
 def saliency_flow(
@@ -37,15 +55,22 @@ def saliency_flow(
     run, partitions, server = work.content
     with without_credentials():
         workers = DaskExecutor(run.errands.cluster, server)
+        logging.getLogger(__name__).info("Running on Dask, with %s.", workers.describe())
+        if run.options.dashboard:  # not logged, since a log file must hold no login
+            pages = {"Prefect": server.dashboard(), "Dask": run.errands.cluster.dashboard}
+            for name, page in pages.items():
+                print(
+                    f"{name}'s dashboard: {page or 'it serves none'}", file=sys.stderr, flush=True
+                )
         process(run, partitions, workers)
         process(run, run.accounts.review(), workers)
     run.errands.cluster.run_everywhere(flush_events)
     _show_on_server(run.summary)
 
 
-def run_as_flow(run: Run, partitions: Iterable[Partition]) -> None:
+def run_as_flow(run: Run, partitions: Iterable[Partition], meanwhile: Callable[[], None]) -> None:
     """Prefect is imported only here, since a small job should not pay for that."""
-    with prefect_server() as server:
+    with prefect_server(has_ui=run.options.dashboard, meanwhile=meanwhile) as server:
         from prefect import flow
 
         from hca_flows.runtime.tasks import Local

@@ -10,7 +10,7 @@ import numpy as np
 
 from hca_core.stage import Node
 from hca_flows.errors import BrokenOffError
-from hca_flows.plan.fingerprint import fingerprint
+from hca_flows.plan.fingerprint import reporting_code
 from hca_flows.plan.job import Finished, Job
 from hca_flows.plan.keys import Step
 from hca_flows.report.image_table import ColumnTypes, merged_types, table_part
@@ -26,7 +26,7 @@ from hca_storage.store.notes import read_note, write_note
 from hca_storage.store.runs import write_inputs
 
 REVIEWED = 5000  # of the shards' images, in the report
-KEPT_FIELDS = "images", "failed", "scored", "resized", "resized_files"
+KEPT_FIELDS = "images", "failed", "scored", "resized", "resized_files", "no_subject"
 
 
 class Position(NamedTuple):
@@ -55,7 +55,7 @@ class Ledger:
     def __init__(self, job: Job, summary: Summary, indexes: Indexes) -> None:
         self.job, self.indexes, self.store = job, indexes, indexes.store
         self.totals = Totals(summary)
-        self._code = version("hca-saliency"), fingerprint(table_part).digest
+        self._code = version("hca-saliency"), reporting_code()
         self._entries: dict[int, Entry] = {}
         self.column_types: ColumnTypes = {}
 
@@ -83,6 +83,7 @@ class Ledger:
         self, name: str, state: RunState, part: Summary, finished: Finished, output: str = ""
     ) -> dict[str, Any]:
         keyed, (types, table) = state.keyed, table_part(finished)
+        part.no_subject = int((finished.measures[finished.done, 3] == 0).sum())
         packs = {
             step.stage_key: self.indexes[step.stage_key].find(keyed.input_hashes(step))[0]
             for step in keyed.targets

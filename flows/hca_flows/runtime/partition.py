@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from hca_flows.results.outputs import OutputWriter
 from hca_flows.results.state import RunState
 from hca_flows.runtime.driver import Steps, Work
 from hca_flows.runtime.ledger import Position
+from hca_storage.errors import DamagedPackError
 
 TRIAL_IMAGES = 12  # from across the partition, on which a suspect stage is tried
 
@@ -28,13 +30,13 @@ class Partition:
         self.shard = shard = position.shard if position else None
         self._content = position.content if position else ""
         self.outputs = [
-            Output(each.pattern, state.keyed.step_of[each.node], each.kind, each.field)
+            Output(each.pattern, state.keyed.step_of[each.node], each.kind, each.field, each.only)
             for each in state.keyed.job.pictures
-            if writer and (shard or each.pattern)
+            if writer and (each.field if shard else each.pattern)
         ]
         self._gates_exports = bool(state.keyed.job.min_confidence)
         if writer and not shard:
-            ungated = [o for o in self.outputs if o.kind == "map" or not self._gates_exports]
+            ungated = [o for o in self.outputs if o.kind != "export" or not self._gates_exports]
             writer.reserve_pictures(state, self.outputs)
             state.want({output: writer.due_pictures(state, output) for output in ungated})
         self.first_plan = state.plan()
@@ -46,6 +48,13 @@ class Partition:
         if plan is None:
             self.state.indexes.refresh()
         return plan or self.state.plan(items)
+
+    def begin(self, context: Callable[[Plan], Context], count: int) -> Steps:
+        """Only the first items. Whatever goes wrong with them is left for ``compute`` to find."""
+        whole = self.plan()
+        first = self.state.plan(whole.items[whole.busy][:count])
+        with suppress(DamagedPackError):
+            yield Work(self.state, first, replace(context(first), patient=True))
 
     def compute(self, context: Callable[[Plan], Context]) -> Steps:
         """Have workers run the stages, commit their results and write any loose pictures."""
@@ -77,7 +86,7 @@ class Partition:
         if self.shard:
             state.want({o: everything if o.kind == "map" else confident for o in self.outputs})
         else:
-            exports = [output for output in self.outputs if output.kind != "map"]
+            exports = [output for output in self.outputs if output.kind == "export"]
             state.want({each: writer.due_pictures(state, each, confident) for each in exports})
         return True
 

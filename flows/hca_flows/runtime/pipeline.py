@@ -1,31 +1,40 @@
 """A job from start to end: in child processes for as long as it is small, and then as a flow."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
+from hca_flows.errors import SetupError
+from hca_flows.messages import COUNTS, messages
 from hca_flows.options import Options, configured_server
 from hca_flows.plan.job import Job
+from hca_flows.plan.planner import Plan
 from hca_flows.runtime.errands import Errands
-from hca_flows.runtime.executors.devices import check_device
-from hca_flows.runtime.executors.limits import affordable_workers
-from hca_flows.runtime.flow import process, run_as_flow
+from hca_flows.runtime.executors.devices import check_device, describe_device
+from hca_flows.runtime.executors.limits import SMALL_JOB, WORKER_MS, affordable_workers
+from hca_flows.runtime.flow import give_head_start, process, run_as_flow
 from hca_flows.runtime.partition import Partition
 from hca_flows.runtime.run import Run
 from hca_flows.summary import Summary
-from hca_storage.files.redaction import redact
+from hca_storage.files.folders import is_remote
 
-BATCH_MS_PER_IMAGE = 500  # a job within batch_size times this is not worth starting servers for
-WORKER_MS = 2000  # nor is less than this worth another process
+MS_PER_IMAGE = 500  # a job that costs no more than a small one at this rate is small too
 WRITING_MS = 1  # for a picture in a shard
+HEAD_START_MS = 5000  # with more work than this for each worker, a few images go ahead
+
+log = logging.getLogger(__name__)
 
 
 def execute(job: Job, options: Options) -> Summary:
     """Do the job. Raises one of ``USAGE_ERRORS``, or ``BrokenOffError``."""
     if not options.is_remote:
         check_device(options.device)
-    with Errands(options) as errands:
+    if options.dashboard and not options.is_remote and not find_spec("bokeh"):
+        raise SetupError("--dashboard needs an extra: pip install 'hca-saliency[dashboard]'")
+    with messages(options), Errands(options) as errands:
         run = Run(job, errands)
         if options.dry_run:
             run.accounts.foresee(run.partitions())
@@ -37,9 +46,10 @@ def execute(job: Job, options: Options) -> Summary:
             for some in itertools.islice(small, 1), small:
                 process(run, some, errands.children)
             if workload.overflow:
-                _as_flow(run, itertools.chain([workload.overflow.pop()], partitions), workload)
+                _as_flow(run, workload.overflow.pop(), partitions, workload)
             else:
                 process(run, run.accounts.review(), errands.children)
+        _log_the_outcome(run.summary)
         return run.summary
 
 
@@ -54,6 +64,7 @@ class Workload:
     is_accelerated: bool = False
     overflow: list[Partition] = field(default_factory=list)
     """The one that made the job large."""
+    _is_announced: bool = False
 
     def while_small(self, partitions: Iterator[Partition]) -> Iterator[Partition]:
         for partition in partitions:
@@ -67,27 +78,60 @@ class Workload:
                 self.overflow.append(partition)
                 return
             has_gpu = self.is_accelerated and self.run.context(plan).device != "cpu"
-            self.run.errands.children.count = 1 if has_gpu else self.workers()
+            children = self.run.errands.children
+            children.count = 1 if has_gpu else self.workers()
+            if self.busy and not self._is_announced:
+                self.announce(plan, children.count)
+            if _deserves_head_start(partition, children.count):
+                give_head_start(self.run, partition, children)
             yield partition
 
     def workers(self) -> int:
         worthwhile = max(math.ceil(self.cost_ms * self.run.progress.partitions / WORKER_MS), 1)
-        return min(worthwhile, self.run.options.workers or affordable_workers())
+        is_distant = is_remote(self.run.store.url)
+        return min(worthwhile, self.run.options.workers or affordable_workers(waiting=is_distant))
+
+    def announce(self, plan: Plan, workers: int) -> None:
+        device = describe_device(self.run.context(plan).device if plan.is_accelerated else "cpu")
+        precisions = {getattr(step.node.settings, "precision", "auto") for step in plan.todo}
+        network = "".join(f", with networks in {name}" for name in precisions - {"auto"})
+        log.info("Starting %d worker%s on %s%s.", workers, "s" * (workers > 1), device, network)
+        self.run.progress.foresee(int(plan.busy.sum()))
+        self._is_announced = True
 
     def _is_small(self) -> bool:
-        options, size = self.run.options, self.run.options.batch_size
-        if self.busy and (options.is_remote or configured_server()):
+        options, size = self.run.options, self.run.options.batch_size or SMALL_JOB
+        if self.busy and (options.is_remote or options.dashboard or configured_server()):
             return False
-        is_cheap = self.network_items <= size and self.cost_ms <= size * BATCH_MS_PER_IMAGE
+        is_cheap = self.network_items <= size and self.cost_ms <= size * MS_PER_IMAGE
         return bool(is_cheap or self.busy <= size)
 
 
-def _as_flow(run: Run, partitions: Iterator[Partition], workload: Workload) -> None:
-    run.errands.children.stop_idle()
-    if not run.options.quiet:
-        server = configured_server()
-        place = f"at {redact(server)}" if server else "of its own, on this machine"
-        run.progress.say(f"The run reports to a Prefect server {place}.")
+def _deserves_head_start(partition: Partition, workers: int) -> bool:
+    plan = partition.first_plan
+    is_long = plan.cost_ms.sum() > HEAD_START_MS * workers and plan.busy.sum() > 8 * workers
+    return bool(is_long and partition.outputs and not partition.shard)
+
+
+def _as_flow(run: Run, first: Partition, rest: Iterator[Partition], workload: Workload) -> None:
+    children, server = run.errands.children, configured_server()
+    log.info("The run reports to a Prefect server %s.", f"at {server}" if server else "of its own")
     if not run.options.is_remote:
+        workload.announce(first.first_plan, workload.workers())
         run.errands.cluster.start_local(workload.workers(), workload.is_accelerated)
-    run_as_flow(run, partitions)
+
+    def while_servers_start() -> None:
+        if not run.options.is_remote and _deserves_head_start(first, workers=1):
+            children.count = 1
+            give_head_start(run, first, children)
+        children.stop_idle()
+
+    if server:
+        children.stop_idle()
+    run_as_flow(run, itertools.chain([first], rest), while_servers_start)
+
+
+def _log_the_outcome(summary: Summary) -> None:
+    for failure in summary.failed:
+        COUNTS.warning("failed: %s: %s", failure["file"], failure["reason"])
+    COUNTS.info("%d done, %d failed.", summary.images - summary.failures, summary.failures)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from hca_core.stage import Node, walk
+from hca_core.stage import PROMPTS, Node, walk
 from hca_core.weights import WeightsError, locate_weights
 from hca_flows.plan.batch import Failure
 from hca_flows.plan.code import CodeReader
@@ -28,7 +28,6 @@ from hca_storage.store.format import note_precision, precisions_used
 from hca_storage.store.index import Indexes
 from hca_storage.store.notes import read_note, write_note
 
-MS_PER_MEGAPIXEL = 8  # to decode or encode a file, and pass over its pixels
 SIZES_SAMPLED = 3
 
 Hashed = dict[str, tuple[np.ndarray, dict[int, OSError]]]  # digests and errors, by role
@@ -44,11 +43,14 @@ class Resolver:
         self.survey: MaskSurvey | None = None
         self.notes: list[str] = []
         self._scores: dict[str, Node] = {}
-        self._precision, self._file_ms = "", 0.0
+        self._precision, self._megapixels = "", 0.0
         self._weights, self._code = cache(partial(_weights, self.memory)), CodeReader()
         self._steps = cache(self._resolve)
 
     def job_for(self, dataset: Dataset) -> Job:
+        if any(PROMPTS in node.sources for node in self._nodes(has_masks=False)):
+            prompts = self.job.prompts.files_for(dataset.files["image"])
+            dataset = replace(dataset, files={**dataset.files, PROMPTS.role: prompts})
         if "mask" not in dataset.files or not self.job.maps:
             return replace(self.job, dataset=dataset)
         if not self.survey:
@@ -68,12 +70,15 @@ class Resolver:
     def state_of(self, dataset: Dataset, scope: str = "") -> RunState:
         """The state before any work. Workers hash the files whose digests are not known."""
         job = self.job_for(dataset)
-        nodes = self._nodes(bool(job.scores))
+        dataset, nodes = job.dataset, self._nodes(bool(job.scores))
         roles = [role for role in dataset.files if any(role in node.roles for node in nodes)]
         hashed = {
             role: self.memory.digests(dataset.files[role], self.errands.spread, scope)
             for role in roles
         }
+        stages = {node.stage for node in walk(*nodes) if node.stage.network}
+        if stages and not self._precision:
+            self.errands.expect_networks(sum(stage.cost_ms for stage in stages))
         self._precision = self._precision or self._choose_precision(job, hashed)
         return self._state(job, hashed, self._precision, partial(self._measure_files, dataset))
 
@@ -85,10 +90,10 @@ class Resolver:
         return resolve(self._nodes(has_masks), self._weights, precision, self._code)
 
     def _state(
-        self, job: Job, hashed: Hashed, precision: str, file_ms: Callable[[], float]
+        self, job: Job, hashed: Hashed, precision: str, megapixels: Callable[[], float]
     ) -> RunState:
         digests = {role: column for role, (column, _) in hashed.items()}
-        keyed = KeyedJob(job, self._steps(precision, bool(job.scores)), digests, file_ms)
+        keyed = KeyedJob(job, self._steps(precision, bool(job.scores)), digests, megapixels)
         state = RunState(keyed, self.indexes, self.errands.options.retry_failed)
         for item, reason in job.dataset.missing.items():
             state.fail(item, Failure("", reason))
@@ -111,12 +116,12 @@ class Resolver:
         return precision
 
     def _measure_files(self, dataset: Dataset) -> float:
-        """Only to decide how many workers to start, so a dry run need not know."""
-        if not self._file_ms and self.memory.writable:
+        """Only to decide the workers and batches, so a dry run need not know."""
+        if not self._megapixels and self.memory.writable:
             files = next(iter(dataset.files.values()))
             sample = files[:: math.ceil(len(files) / SIZES_SAMPLED)]
-            self._file_ms = MS_PER_MEGAPIXEL * self.errands.glance(mean_megapixels, sample) + 1e-3
-        return self._file_ms
+            self._megapixels = self.errands.glance(mean_megapixels, sample) + 1e-4
+        return self._megapixels
 
     def _survey(self, dataset: Dataset) -> MaskSurvey:
         sample = sample_of(dataset)
@@ -128,6 +133,7 @@ class Resolver:
         self.notes.append(name)
         if note := read_note(self.store, name):
             return MaskSurvey.model_validate(note[0])
+        self.errands.expect_scoring(len(dataset))
         survey = self.errands.glance(survey_masks, sample, self.job.masks, has_all_photos)
         can_change = any(not file.digest and file.version in ("", UNASKED) for file in files)
         if self.memory.writable and not can_change:

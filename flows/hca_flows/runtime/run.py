@@ -1,7 +1,7 @@
 """One run of a job: what it holds while it lasts, and its partitions in turn."""
 
 import itertools
-import sys
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,7 +25,6 @@ from hca_flows.runtime.resolving import Resolver
 from hca_flows.summary import Summary
 from hca_storage.errors import InputError
 from hca_storage.files.hashing import digest
-from hca_storage.files.redaction import printable
 from hca_storage.store.runs import new_run_id
 
 
@@ -67,8 +66,7 @@ class Run:
         if not len(dataset):
             raise InputError(self.job.describe_emptiness([each.dataset() for each in ahead]))
         self._listings = itertools.chain(ahead, self._listings)
-        if not self.options.quiet:
-            print(printable(self.resolver.job_for(dataset).describe(bool(ahead))), file=sys.stderr)
+        logging.getLogger(__name__).info("%s", self.resolver.job_for(dataset).describe(bool(ahead)))
         return self.resolver.state_of(dataset, ahead[-1].shard.name if ahead else "")
 
     @contextmanager
@@ -79,6 +77,7 @@ class Run:
                 stack.enter_context(self.writer.open(self._context))
             stack.enter_context(self.record.kept())
             stack.callback(self.progress.close)
+            self.errands.is_under_way = True
             yield
             self.resolver.indexes.save()
             entries = self.ledger.entries()
@@ -112,7 +111,8 @@ class Run:
             return self.resolver.state_of(self.job.with_masks(listed.dataset()), shard.name)
 
         content = digest(f"{head}")
-        if self.job.mask_files or not head["is_closed"]:  # files outside it count too
+        if self.job.mask_files or self.job.prompts.marks or not head["is_closed"]:
+            # Files outside it count too.
             content, steps = digest(content + state().keyed.identity), state().keyed.step_of
         else:
             steps = self.resolver.steps(bool(head["masks"])) or state().keyed.step_of

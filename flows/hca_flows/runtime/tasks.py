@@ -10,14 +10,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx
+from distributed import get_worker
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from hca_flows.errors import SetupError, StageError, classified
 from hca_flows.plan.batch import Batch, Outcome
 from hca_flows.runtime.opaque import Content, Opaque
-from hca_flows.runtime.worker import BatchWork
+from hca_flows.runtime.worker import BatchWork, at_most_every
 
+PROGRESS_TOPIC = "hca-progress"
 # The store is the only cache.
 PLAIN: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 
@@ -49,9 +51,10 @@ def stage_task(stage: str, images: str, work: Local[BatchWork], position: int) -
 
 
 @task(name="batch", task_run_name="images {images}", **PLAIN)
-def batch_task(images: str, batch: Opaque[Batch]) -> Outcome:
+def batch_task(images: str, batch: Opaque[Batch], key: str, pause: float) -> Outcome:
+    tell = at_most_every(pause, lambda done: get_worker().log_event(PROGRESS_TOPIC, [key, done]))
     try:
-        with without_credentials(), BatchWork(batch.content) as work:
+        with without_credentials(), BatchWork(batch.content, tell) as work:
             for position, stage in enumerate(work.stage_names):
                 stage_task(stage, images, Local(work), position)
     except StageError:

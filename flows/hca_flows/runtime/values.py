@@ -31,7 +31,8 @@ from hca_storage.store.packs import Pack
 
 MEMORY_BYTES = 400 << 20
 DOWNLOADED_BYTES = 128 << 20
-LARGE_BYTES = 2 << 20  # larger values, such as a whole photo, are made again rather than kept
+LARGE_BYTES = 2 << 20  # larger values, such as a whole photo, must not crowd out the features
+LARGE_MEMORY_BYTES = 210 << 20  # the photos and maps of a batch, unless the user made it larger
 AHEAD_BYTES = 32 << 20  # of inputs fetched before they are asked for
 MOST_AHEAD = 512  # items
 ATTEMPTS = 3
@@ -61,6 +62,7 @@ class Values:
     def __init__(self, batch: Batch, outcome: Outcome, commits: Commits) -> None:
         self.batch, self.outcome, self._commits = batch, outcome, commits
         self._memory: LRUCache[Key, Result] = LRUCache(MEMORY_BYTES, getsizeof=_size)
+        self._large: LRUCache[Key, Result] = LRUCache(LARGE_MEMORY_BYTES, getsizeof=_size)
         self._downloads: LRUCache[File, bytes] = LRUCache(DOWNLOADED_BYTES, getsizeof=len)
         self._held: dict[Key, Result] | None = None
         self._errors: dict[Key, Failure] = {}
@@ -73,7 +75,7 @@ class Values:
 
     def get(self, given: Step | Source, item: Item) -> Result:
         key = item.key(given) if isinstance(given, Step) else (given.kind, item.digests[given.role])
-        for known in self._memory, self._held or {}:
+        for known in self._memory, self._large, self._held or {}:
             if key in known:
                 return known[key]
         if isinstance(given, Source):
@@ -99,7 +101,7 @@ class Values:
                 raise
             except UnfitInputError as error:
                 given = step.node.inputs.get(error.argument)
-                role = given.role if isinstance(given, Source) else step.roles[-1]
+                role = given.role if isinstance(given, Source) else step.suspect
                 unfit = Failure(role, str(error), is_lasting=True)
                 raise self._errors.setdefault(key, unfit) from None
             except Exception as error:  # it may pass, as when another program holds the memory
@@ -112,7 +114,7 @@ class Values:
         is_suspect = step not in self._working and self._failures[step] >= FAILURES_IN_A_ROW
         if is_suspect and not self.batch.context.patient:
             raise StageError(traceback)
-        raise self._errors.setdefault(key, Failure(step.roles[-1], reason))
+        raise self._errors.setdefault(key, Failure(step.suspect, reason))
 
     def compute_together(self, step: Step, items: list[Item]) -> dict[Key, Result]:
         """What one call gives. The items that it lacks are to be tried alone, to find the cause."""
@@ -142,6 +144,7 @@ class Values:
     def forget(self) -> None:
         """Prefect's records of a task refer to us until the garbage collector comes."""
         self._memory.clear()
+        self._large.clear()
         self._downloads.clear()
 
     def _inputs(self, step: Step, item: Item) -> list[Result]:
@@ -176,7 +179,8 @@ class Values:
 
     def _content(self, role: str, item: Item) -> bytes:
         """A remote or packed file brings those of the following items, so they cost one pass."""
-        file = item.files[role]
+        if (file := item.files[role]).content:
+            return file.content
         if file in self._downloads:
             return self._downloads[file]
         ahead = self._ahead_of(file, item)
@@ -198,7 +202,7 @@ class Values:
             for other in [item, *self._following(item)]
             for role, each in other.files.items()
             if role in self._roles and each != file and each not in self._downloads
-            if each.is_packed or is_remote(each.address)
+            if each.is_packed or (is_remote(each.address) and not each.content)
         )
         ahead, room = [], AHEAD_BYTES
         for each in dict.fromkeys(files):
@@ -237,4 +241,6 @@ class Values:
     def _remembered(self, key: Key, value: Result) -> Result:
         if _size(value) <= LARGE_BYTES:
             self._memory[key] = value
+        elif self._held is None and _size(value) <= LARGE_MEMORY_BYTES:
+            self._large[key] = value
         return value

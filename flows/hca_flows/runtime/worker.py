@@ -1,12 +1,14 @@
 """Computing a batch. The same code runs in a child process and in a Prefect task on Dask."""
 
 import itertools
+import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Self
 
 from hca_core.basics.results import Result
 from hca_core.stacks import images_per_call
-from hca_flows.plan.batch import Batch, Failure, Key, Outcome
+from hca_flows.plan.batch import Batch, Failure, Key, OnProgress, Outcome
 from hca_flows.plan.keys import Step
 from hca_flows.runtime.checks import check_code, check_worker
 from hca_flows.runtime.commits import Commits
@@ -16,9 +18,23 @@ from hca_flows.runtime.writing import Writing
 from hca_storage.files.folders import Folder
 from hca_storage.store.packs import PackWriter
 
+PICTURE_MS = 5
 
-def run_batch(batch: Batch) -> Outcome:
-    with BatchWork(batch) as work:
+
+def at_most_every(seconds: float, on_progress: OnProgress) -> OnProgress:
+    last = 0.0
+
+    def throttled(images: float) -> None:
+        nonlocal last
+        if time.monotonic() - last >= seconds:
+            last = time.monotonic()
+            on_progress(images)
+
+    return throttled
+
+
+def run_batch(batch: Batch, on_progress: OnProgress = lambda images: None) -> Outcome:
+    with BatchWork(batch, on_progress) as work:
         for position in range(len(work.stage_names)):
             work.run_stage(position)
     return work.outcome
@@ -27,9 +43,14 @@ def run_batch(batch: Batch) -> Outcome:
 class BatchWork:
     """Each stage in turn is computed and committed, and the pictures are written last."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, on_progress: OnProgress) -> None:
         check_worker(batch.context, [*batch.todo, *(output.step for output in batch.outputs)])
         self.batch, self.outcome = batch, Outcome()
+        self._on_progress, self._done_ms = on_progress, 0.0
+        self._total_ms = sum(
+            step.node.stage.cost_ms * len(items) for step, items in batch.todo.items()
+        )
+        self._total_ms += PICTURE_MS * sum(map(len, batch.outputs.values()))
         self.commits = Commits(batch, self.outcome)
         self.values = Values(batch, self.outcome, self.commits)
         by_stage = itertools.groupby(batch.todo, key=lambda step: step.name)
@@ -46,12 +67,16 @@ class BatchWork:
 
     def run_stage(self, position: int) -> None:
         if position == len(self._stages):
-            Writing(self.values).write()
+            Writing(self.values, partial(self._count, PICTURE_MS)).write()
         else:
             for step in self._stages[position]:
                 self._commit(step)
             if position == len(self._stages) - 1:
                 self.commits.wait_for_all()
+
+    def _count(self, cost_ms: float) -> None:
+        self._done_ms += cost_ms
+        self._on_progress(len(self.batch.items) * min(self._done_ms / (self._total_ms or 1), 0.999))
 
     def _commit(self, step: Step) -> None:
         writer = PackWriter(Folder(self.batch.context.store), step.stage_key)
@@ -61,6 +86,7 @@ class BatchWork:
                     writer.add(input_hash, result)
                 elif result.is_lasting:
                     result.add_to(writer, step, input_hash)
+            self._count(step.node.stage.cost_ms)
         # The stage may have imported a module after an edit, or loaded a checkpoint that is newer.
         if LOADED.look() or step.weights:
             check_code([step])

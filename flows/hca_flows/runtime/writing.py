@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -24,7 +24,8 @@ WAITING_BYTES = 32 << 20  # of pictures yet to be written
 
 
 class Writing:
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, on_picture: Callable[[], None]) -> None:
+        self._on_picture = on_picture
         self.values, self.batch, self.outcome = values, values.batch, values.outcome
         self.out = Folder(str(self.batch.context.out))
         self._wanted: dict[int, list[Output]] = defaultdict(list)
@@ -87,10 +88,11 @@ class Writing:
                             files[output] = json.dumps(annotate(result)).encode()
                         else:
                             kept = credits() if output.shows_photo else None
-                            kind = output.field.rpartition(".")[2]
+                            kind = (output.field or output.pattern).rpartition(".")[2]
                             files[output] = encode_picture(result, kind, credits=kept)
                 except Failure as error:
                     self.outcome.failures.setdefault(item.number, error)
                 except BadFileError as error:
                     self.outcome.failures.setdefault(item.number, Failure("", str(error)))
+                self._on_picture()
         return files

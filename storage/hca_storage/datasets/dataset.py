@@ -40,13 +40,14 @@ class Dataset:
         return name + extension if name.endswith(stem) else name
 
     def count(self, role: str) -> int:
-        return sum(file is not None for file in self.files.get(role, ()))
+        return sum(bool(file and file.name) for file in self.files.get(role, ()))
 
     def folders(self) -> dict[str, list[str]]:
         """Where each role's files are, safe to show."""
         return {
-            role: sorted(map(redact, {file.folder for file in files if file}))
+            role: sorted(map(redact, {file.folder for file in files if file and file.name}))
             for role, files in self.files.items()
+            if self.count(role) or not any(files)
         }
 
     def describe(self) -> str:

@@ -1,5 +1,6 @@
 """The pictures and shards in a folder, without the stray files around them."""
 
+import logging
 import mimetypes
 import re
 from collections.abc import Iterator
@@ -76,6 +77,7 @@ def list_folder(
     Among maps or masks, the runs' current maps count, and so do arrays with no picture beside them.
     Sub-folders that cannot be listed are added to ``unlisted``.
     """
+    logging.getLogger(__name__).info("Looking in %s.", folder)
     try:
         files = list(folder.walk(is_hidden, unlisted))
     except OSError as error:

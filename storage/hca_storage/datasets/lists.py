@@ -30,7 +30,9 @@ def read_list(source: File, known: Collection[str] = ()) -> Dataset:
     Addresses that are ``known`` are left out. A file that is no list counts as one failure.
     """
     try:
-        rows = _rows(_text(source), is_table=split_extension(source.name)[1] in (".csv", ".tsv"))
+        rows = _rows(
+            read_text(source.address), is_table=split_extension(source.name)[1] in (".csv", ".tsv")
+        )
         found = [referenced(row.pop("image"), source) for row in rows]
         if not any(map(_may_be_photo, found)):
             raise ValueError("it names no photos")
@@ -56,10 +58,14 @@ def _may_be_photo(file: File) -> bool:
     return is_named_so or is_remote(file.address) or os.path.isfile(file.address)  # noqa: PTH113
 
 
-def _text(source: File) -> str:
-    raw = read_bytes(source.address)
+def read_text(url: str) -> str:
+    raw = read_bytes(url)
     is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves it
     return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="surrogateescape")
+
+
+def delimiter_of(table: str) -> str:
+    return max(",\t;", key=table.lstrip().partition("\n")[0].count)
 
 
 def _rows(text: str, is_table: bool) -> list[dict[str, Any]]:
@@ -67,8 +73,7 @@ def _rows(text: str, is_table: bool) -> list[dict[str, Any]]:
     if not is_table:
         lines = (line.strip() for line in io.StringIO(text, newline=None))
         return [{"image": line} for line in lines if line and not line.startswith("#")]
-    first = text.lstrip().partition("\n")[0]
-    table = csv.reader(io.StringIO(text, newline=None), delimiter=max(",\t;", key=first.count))
+    table = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter_of(text))
     cells = [[cell.strip() for cell in row] for row in table if any(row)]
     header = cells[0] if cells else ["image"]
     lowered = [name.lower() for name in header]

@@ -56,6 +56,8 @@ class File(NamedTuple):
     """Of a container's member, since listing them reads them."""
     fault: str = ""
     """Why it cannot be read, if that is known."""
+    content: bytes = b""
+    """Of a small one that exists only in memory."""
 
     @property
     def url(self) -> str:

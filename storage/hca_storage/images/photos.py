@@ -54,9 +54,8 @@ def to_srgb(picture: Image.Image | Deep) -> np.ndarray:
         if has_alpha:
             strip = strip.convert("RGBA")
             pixels[top : top + rows, :, 3] = np.asarray(strip.getchannel("A"))
-        rgb = np.asarray(
-            transform.apply(strip.convert(mode)) if transform else strip.convert("RGB")
-        )
+        strip = transform.apply(strip.convert(mode)) if transform else strip
+        rgb = np.asarray(strip if strip.mode == "RGB" else strip.convert("RGB"))
         pixels[top : top + rows, :, :3] = convert(rgb) if convert else rgb
     is_opaque = has_alpha and pixels[..., 3].min() == 255
     return np.ascontiguousarray(pixels[..., :3]) if is_opaque else pixels

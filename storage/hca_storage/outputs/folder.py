@@ -123,7 +123,7 @@ class OutputFolder:
     def keep(self, name: str, variant: str) -> None:
         """Reserve the name of a file that cannot be made now, as its photo cannot be read."""
         self._claimed.add(fold(name))
-        if name in self._ours and self._ours[name].variant != variant:
+        if variant and name in self._ours and self._ours[name].variant != variant:
             (self.deleted if self.clean else self.outdated).add(name)
 
     def holds(self, name: str, key: str) -> bool:
@@ -147,6 +147,8 @@ class OutputFolder:
                 continue
             if self.clean:
                 self.deleted.add(name)
+            elif entry.kind == "preview":  # of a photo, whatever the settings
+                continue
             elif entry.kind != "report" and entry.variant != variant:
                 remedy = "add its --export, " if entry.kind == "export" else ""
                 raise InputError(

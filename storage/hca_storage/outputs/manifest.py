@@ -28,7 +28,7 @@ NAME_FAULTS = (
     errno.ELOOP,
 )
 
-Kind = Literal["map", "export", "report"]
+Kind = Literal["map", "export", "report", "preview"]
 
 
 class ManifestEntry(NamedTuple):

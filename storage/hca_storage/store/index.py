@@ -8,6 +8,7 @@ spares the next run from reading them all.
 import json
 import sqlite3
 import tempfile
+import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ import numpy as np
 from hca_core.basics.results import Result
 from hca_storage.errors import DamagedPackError
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import Folder
+from hca_storage.files.folders import Folder, is_remote
 from hca_storage.files.records import fetch_large, read_records, seal_large
 from hca_storage.store.packs import Pack, manifest_name, packs_of
 
@@ -46,6 +47,7 @@ class Index:
         self._snapshot, self._unsaved = f"indexes/{stage_key}.sqlite", 0
         self._damaged: set[str] = set()
         self._database = sqlite3.connect("", check_same_thread=False)
+        self._lock = threading.RLock()
         with self._using() as database, tempfile.NamedTemporaryFile() as copy:
             if fetch_large(store, self._snapshot, Path(copy.name)):
                 with closing(sqlite3.connect(copy.name)) as saved:
@@ -136,7 +138,7 @@ class Index:
     @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._database:
+            with self._lock, self._database:
                 yield self._database
         except sqlite3.OperationalError as error:
             raise OSError(f"cannot keep an index in the temporary folder: {error}") from None
@@ -166,6 +168,11 @@ class Indexes(dict[str, Index]):
 
     def __missing__(self, stage_key: str) -> Index:
         return self.setdefault(stage_key, Index(self.store, stage_key, self.writable))
+
+    def open(self, stage_keys: Iterable[str]) -> None:
+        """Those that will probably be needed. From a distant store, they come faster together."""
+        if is_remote(self.store.url):
+            list(each_at(self.store.url, self.__getitem__, set(stage_keys) - self.keys()))
 
     def refresh(self) -> None:
         """Take note of what others have committed or invalidated."""

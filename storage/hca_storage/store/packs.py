@@ -40,7 +40,8 @@ class PackWriter:
     store: Folder
     stage_key: str
     committed: list[Commit] = field(default_factory=list)
-    _content: bytearray = field(default_factory=bytearray)
+    _parts: list[bytes] = field(default_factory=list)
+    _size: int = 0
     _entries: dict[str, Any] = field(default_factory=dict)
     _failed: dict[str, tuple[int, str]] = field(default_factory=dict)
 
@@ -48,13 +49,14 @@ class PackWriter:
         arrays = result if isinstance(result, dict) else {"": result}
         raw = b"".join(array.tobytes() for array in arrays.values())
         self._entries[input_hash] = {
-            "offset": len(self._content),
+            "offset": self._size,
             "size": len(raw),
             "crc32": zlib.crc32(raw),
             "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
         }
-        self._content += raw
-        if len(self._content) >= PACK_BYTES:
+        self._parts.append(raw)
+        self._size += len(raw)
+        if self._size >= PACK_BYTES:
             self.commit()
 
     def add_failure(self, input_hash: str, position: int, reason: str) -> None:
@@ -66,7 +68,7 @@ class PackWriter:
             return
         pack = uuid.uuid4().hex
         try:
-            for name, content in _as_zarr(self._content).items() if self._content else ():
+            for name, content in _as_zarr(b"".join(self._parts)).items() if self._size else ():
                 self.store.write(f"packs/{self.stage_key}/{pack}/{name}", content)
             manifest = {"entries": self._entries, "failed": self._failed}
             write_record(self.store, manifest_name(self.stage_key, pack), manifest)
@@ -76,10 +78,10 @@ class PackWriter:
                     delete_pack(self.store, self.stage_key, pack)
             raise
         self.committed.append(Commit(self.stage_key, pack, list(self._entries), list(self._failed)))
-        self._content, self._entries, self._failed = bytearray(), {}, {}
+        self._parts, self._size, self._entries, self._failed = [], 0, {}, {}
 
 
-def _as_zarr(content: bytearray) -> dict[str, bytes]:
+def _as_zarr(content: bytes) -> dict[str, bytes]:
     # Built in memory, because zarr's own stores neither sync nor write atomically.
     import zarr.codecs
 

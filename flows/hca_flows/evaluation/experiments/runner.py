@@ -9,6 +9,7 @@ from typing import Any
 from hca_core.settings import SettingsError, flatten, suggest
 from hca_core.stage import IMAGE, Node, evaluate, stepwise
 from hca_flows.evaluation.experiments.catalogue import EXPERIMENTS, Experiment, Setup
+from hca_flows.messages import with_messages
 from hca_flows.options import split_keywords
 from hca_flows.plan.decoders import decode_image
 from hca_flows.plan.inputs import Folders, Locations, attach_maps, find_scored_photos, listed, named
@@ -31,6 +32,7 @@ METRICS = ("max_f", "adaptive_f", "mae", "iou", "boundary_iou")
 Row = dict[str, Any]
 
 
+@with_messages
 def experiment(
     name: str,
     inputs: Locations,

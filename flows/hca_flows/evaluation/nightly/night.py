@@ -10,7 +10,7 @@ from hca_flows.evaluation.nightly.logbook import Logbook, Night, first_line
 from hca_flows.evaluation.nightly.provenance import what_was_used
 from hca_flows.evaluation.nightly.trend import worse_pictures
 from hca_flows.evaluation.nightly.verdicts import verdict_of
-from hca_flows.runtime.pipeline import execute
+from hca_flows.evaluation.suite import evaluate_suite
 from hca_flows.summary import Summary, merge
 from hca_storage.errors import InputError
 from hca_storage.files.folders import Location
@@ -39,8 +39,7 @@ def run_night(path: Location, flow_run: str | None = None, **overrides: Any) -> 
 
 
 def run_datasets(config: NightlyConfig) -> dict[str, Summary]:
-    jobs = config.jobs(config.nightly.name)
-    return {name: execute(job, config.options) for name, job in jobs.items()}
+    return evaluate_suite(config, config.nightly.name)
 
 
 def _evaluate(night: Night, config: NightlyConfig, history: History) -> None:

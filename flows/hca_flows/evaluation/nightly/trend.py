@@ -9,14 +9,13 @@ from hca_flows.evaluation.nightly.comparison import Verdict
 from hca_flows.evaluation.nightly.config import NightlySettings
 from hca_flows.evaluation.nightly.verdicts import verdict_of
 from hca_flows.plan.job import Finished
-from hca_flows.report.gallery import small_pictures
 from hca_flows.report.page import render_page, svg_uri
 from hca_flows.report.plots import line_figure, save
-from hca_flows.report.thumbnails import as_uri, shrink
+from hca_flows.report.thumbnails import as_uri, shrink, small_pictures
 from hca_flows.summary import HEADLINE
 from hca_storage.errors import DamagedPackError
 from hca_storage.files.folders import Folder
-from hca_storage.files.hashing import as_digests
+from hca_storage.files.hashing import as_digests, input_hash
 from hca_storage.files.redaction import printable
 from hca_storage.store.index import Index
 from hca_storage.store.runs import Record, start_of
@@ -37,7 +36,7 @@ def worse_pictures(
     try:
         tonight = small_pictures(finished, [*columns.values(), job.maps[method]], items)
         if baseline["map_recipe"]:
-            photos = as_digests(each["files"][0] for each in verdict.worse)
+            photos = as_digests(input_hash(each["files"][:-1]) for each in verdict.worse)
             stored = Index(store, baseline["map_recipe"]).read(photos)
             before = {row: as_uri(shrink(np.asarray(grey))) for row, grey in stored}
     except DamagedPackError:  # a lost picture must not hide the regression

@@ -2,8 +2,8 @@
 
 import asyncio
 import json
+import logging
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -25,6 +25,8 @@ TLS_HINT = "; give the certificates in Dask's configuration, under distributed.c
 
 Workers = dict[str, dict[str, Any]]  # Dask's details of each, by address
 
+log = logging.getLogger(__name__)
+
 
 class Cluster(ExitStack):
     """Starts on first use, and stops what it started on leaving its ``with`` block."""
@@ -36,14 +38,16 @@ class Cluster(ExitStack):
         self._local: SupervisedProcess | None = None
         self._queue: JobQueue | None = None
         self._client: Any = None
+        self._dashboard = ""
         self._lock = threading.RLock()  # errands come from several threads
 
     def start_local(self, workers: int, is_accelerated: bool) -> None:
         """Returns at once, so that the workers' imports overlap the Prefect server's start."""
         accelerators = gpu_workers(self.options.device, workers) if is_accelerated else []
         self.expected_workers = workers + len(accelerators)
-        preload = ["timm"] if is_accelerated else []
+        preload = ["torch"] if is_accelerated else []
         arguments = [str(workers), "--accelerators", *accelerators, "--preload", *preload]
+        arguments += ["--dashboard"] * self.options.dashboard
         self._local = SupervisedProcess(
             "hca_flows.runtime.services.serve_dask", *arguments, stdout=subprocess.PIPE
         )
@@ -52,6 +56,13 @@ class Cluster(ExitStack):
     @property
     def is_connected(self) -> bool:
         return self._client is not None
+
+    @property
+    def dashboard(self) -> str:
+        """Its address, with the login if it is ours. Empty if it has none."""
+        services = self.client.scheduler_info().get("services", {})
+        is_closed = self._queue and not self._queue.has_dashboard
+        return self._dashboard or ("" if is_closed or not services else self.client.dashboard_link)
 
     @property
     def client(self) -> Any:
@@ -87,7 +98,7 @@ class Cluster(ExitStack):
         if self._local:
             if not (line := self._local.guard.stdout.readline()):  # type: ignore[union-attr]
                 raise BrokenOffError(f"the Dask cluster did not start: {self._local.last_words()}")
-            address, keys = json.loads(line)
+            address, keys, self._dashboard = json.loads(line)
             return address, Security(**keys)
         if self.options.scheduler:
             return self.options.scheduler, None
@@ -109,7 +120,7 @@ class Cluster(ExitStack):
             if waited > self.options.cluster.wait_seconds:
                 raise BrokenOffError(f"the cluster has had no {kind} for {waited:.0f} s{cause}")
             if time.monotonic() - reminded > REMIND_SECONDS:
-                print(f"Waiting for a Dask {kind} ({waited:.0f} s{cause})", file=sys.stderr)
+                log.warning("Waiting for a Dask %s (%.0f s%s)", kind, waited, cause)
                 reminded = time.monotonic()
             time.sleep(0.1)
 

@@ -1,9 +1,8 @@
 """Placing batches on a Dask cluster's workers, as Prefect tasks."""
 
-import sys
+import logging
 import time
 import uuid
-from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any
@@ -12,17 +11,18 @@ from distributed import KilledWorker
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from hca_flows.errors import SetupError, StrandedError, WorkerDiedError, classified
-from hca_flows.plan.batch import Batch, Outcome
+from hca_flows.plan.batch import Batch, OnDone, OnProgress, Outcome
 from hca_flows.runtime import loaded_code
 from hca_flows.runtime.checks import find_fault
 from hca_flows.runtime.executors.cluster import Cluster, can_work
 from hca_flows.runtime.executors.devices import has_gpu
 from hca_flows.runtime.opaque import Opaque
 from hca_flows.runtime.services.prefect_server import Server
-from hca_flows.runtime.tasks import batch_task
+from hca_flows.runtime.tasks import PROGRESS_TOPIC, batch_task
 from hca_storage.files.redaction import printable
 
 REFRESH_SECONDS = 2
+MOST_TICKS = 20  # reports of progress a second, from all workers together
 GPU_PATIENCE_SECONDS = 15  # for a nanny to restart the last GPU worker
 
 
@@ -35,6 +35,12 @@ class DaskExecutor:
         self._needs_gpu: dict[Any, bool] = {}  # by future; Dask cancels one that nobody holds
         self._progress: Any = create_progress_artifact(0, description="Images done")
         self._note_gpus()
+        self._listeners: dict[str, OnProgress] = {}
+        cluster.client.subscribe_topic(PROGRESS_TOPIC, self._hear)
+
+    def describe(self) -> str:
+        count, gpus = len(self._workers), sum(map(has_gpu, self._workers.values()))
+        return f"{count} worker{'s' * (count != 1)}" + f", {gpus} of them on GPUs" * bool(gpus)
 
     def slots(self) -> int:
         if time.monotonic() - self._refreshed > REFRESH_SECONDS:
@@ -54,7 +60,9 @@ class DaskExecutor:
         if device != "cpu" and any(has_gpu(w) and can_work(w) for w in self._workers.values()):
             self._gpu_seen = now
         elif device == "auto" and self._gpu_seen and now - self._gpu_seen > GPU_PATIENCE_SECONDS:
-            print("No GPU worker is left, so networks run on the others.", file=sys.stderr)
+            logging.getLogger(__name__).warning(
+                "No GPU worker is left, so networks run on the others."
+            )
             self._gpu_seen = None
 
     def _take_back_stranded(self) -> None:
@@ -74,7 +82,7 @@ class DaskExecutor:
             if faults := [f"worker {name} {fault}" for name, fault in answers.items() if fault]:
                 raise SetupError("\n".join(faults[:10]))
 
-    def submit(self, batch: Batch, on_done: Callable[[Callable[[], Outcome]], None]) -> None:
+    def submit(self, batch: Batch, on_done: OnDone, on_progress: OnProgress) -> None:
         placement: dict[str, Any] = {}
         if self.has_accelerators():
             plain = [name for name, worker in self._workers.items() if not has_gpu(worker)]
@@ -84,19 +92,26 @@ class DaskExecutor:
                 batch = replace(batch, context=replace(batch.context, device=device))
             elif plain:
                 placement = {"workers": plain, "allow_other_workers": True}
-        images = " – ".join(dict.fromkeys([batch.items[0].name, batch.items[-1].name]))
-        images = f"{batch.shard.name}, to write it" if batch.shard else images
+        key, pause = f"batch-{uuid.uuid4().hex}", max(len(self._workers) / MOST_TICKS, 0.1)
+        self._listeners[key] = on_progress
+        given = {"images": printable(batch.describe()), "batch": Opaque(batch)}
         future = self.cluster.client.submit(
             batch_task,
-            parameters={"images": printable(images), "batch": Opaque(batch)},
-            key=f"batch-{uuid.uuid4().hex}",
+            parameters={**given, "key": key, "pause": pause},
+            key=key,
             return_type="state",
             **placement,
         )
         self._needs_gpu[future] = "resources" in placement
-        future.add_done_callback(lambda done: on_done(lambda: self._outcome(done)))
+        future.add_done_callback(lambda done: on_done(lambda: self._outcome(done, key)))
 
-    def _outcome(self, future: Any) -> Outcome:
+    def _hear(self, event: tuple[float, tuple[str, float]]) -> None:
+        _, (key, images) = event
+        if listener := self._listeners.get(key):
+            listener(images)
+
+    def _outcome(self, future: Any, key: str) -> Outcome:
+        del self._listeners[key]
         try:
             return future.result(timeout=120).result()
         except KilledWorker:

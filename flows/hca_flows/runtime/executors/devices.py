@@ -15,6 +15,11 @@ def has_gpu(worker: dict[str, Any]) -> bool:
     return bool(worker["resources"].get("GPU"))
 
 
+def describe_device(device: str) -> str:
+    kind = resolve_device(device).partition(":")[0]
+    return "the CPU" if kind == "cpu" else f"the GPU ({kind})"
+
+
 def check_device(device: str) -> None:
     if device.startswith("cuda"):
         number = int(device.partition(":")[2] or 0)

@@ -22,7 +22,9 @@ class JobQueue:
             import dask_jobqueue
 
             kind = {"slurm": dask_jobqueue.SLURMCluster, "pbs": dask_jobqueue.PBSCluster}
-            self.cluster = kind[str(settings.kind)](**_arguments(settings, store))
+            arguments = _arguments(settings, store)
+            self.has_dashboard = CLOSE_HTTP not in arguments["scheduler_options"].get("preload", ())
+            self.cluster = kind[str(settings.kind)](**arguments)
         except ImportError:
             raise SetupError("a job queue needs the jobqueue extra of hca-saliency") from None
         except Exception as error:

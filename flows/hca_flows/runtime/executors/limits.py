@@ -11,10 +11,16 @@ from pathlib import Path
 
 WORKER_BYTES = 1200 << 20  # the default method's peak, on 12-megapixel photos
 CLIENT_BYTES = 800 << 20  # with the Prefect server and the Dask scheduler
+WAITING_SHARE = 0.2
+SMALL_JOB = 256  # images, or one batch of a size that the user gave: not worth starting servers for
+WORKER_MS = 2000  # nor is less work than this worth another process
 
 
-def affordable_workers(root: Path = Path("/")) -> int:
-    """One for each core, or fewer if the memory would not hold them."""
+def affordable_workers(root: Path = Path("/"), waiting: bool = False) -> int:
+    """One for each core, or fewer if the memory would not hold them.
+
+    If they are often ``waiting`` for a distant store, a few more keep the cores busy.
+    """
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
     memory = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
@@ -24,7 +30,8 @@ def affordable_workers(root: Path = Path("/")) -> int:
                 cores.append(math.ceil(limit[0] / limit[1]))
         for name in "memory.max", "memory.high", "memory.limit_in_bytes":
             memory += _numbers(group, [name])
-    return max(1, min(*cores, (min(memory) - CLIENT_BYTES) // WORKER_BYTES))
+    useful = math.ceil(min(cores) * (1 + WAITING_SHARE * waiting))
+    return max(1, min(useful, (min(memory) - CLIENT_BYTES) // WORKER_BYTES))
 
 
 def _cgroups(root: Path) -> Iterator[Path]:

@@ -1,16 +1,16 @@
 """A Prefect server for a run: the user's, or one of our own on loopback."""
 
-import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from hca_flows.errors import BrokenOffError, SetupError
 from hca_flows.options import configured_server
+from hca_flows.runtime.services.environment import new_login
 from hca_flows.runtime.services.supervised import SupervisedProcess
 from hca_storage.files.redaction import describe_error, redact
 
@@ -30,6 +30,9 @@ class Server:
 
     def __str__(self) -> str:
         return f"the Prefect server {redact(self.url)}"
+
+    def dashboard(self) -> str:
+        return redact(self.url.removesuffix("/api"))
 
     def settings(self) -> dict[str, Any]:
         """What makes it Prefect's current server."""
@@ -65,11 +68,11 @@ class Server:
 
 
 class OwnServer(Server):
-    """Starts at once, in the background. With ``home`` it keeps its history and serves the UI."""
+    """Starts at once, in the background. With ``home`` it keeps its history, and has a UI."""
 
-    def __init__(self, home: Path | None = None, port: int = 0) -> None:
-        self.login = _stored_login(home / LOGIN_FILE) if home else _new_login()
-        self.is_lasting = bool(home)
+    def __init__(self, home: Path | None = None, port: int = 0, has_ui: bool = False) -> None:
+        self.login = _stored_login(home / LOGIN_FILE) if home else new_login()
+        self.has_ui = has_ui or bool(home)
         # We bind the socket and hand it over, so that no other program can take the port between.
         try:
             listener = socket.create_server(("127.0.0.1", port))
@@ -93,15 +96,18 @@ class OwnServer(Server):
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home}/prefect.db",
             "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
         }
-        if self.is_lasting:
+        if self.has_ui:
             return {**common, "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui")}
         return {**common, "PREFECT__SERVER_EPHEMERAL": "1", "PREFECT__SERVER_FINAL": "1"}
+
+    def dashboard(self) -> str:
+        return f"{super().dashboard()}, with the login {self.login}"
 
     def settings(self) -> dict[str, Any]:
         return {
             "api.url": self.url,
             "api.auth_string": self.login,
-            "logging.to_api.enabled": self.is_lasting,
+            "logging.to_api.enabled": self.has_ui,
         }
 
     def wait(self) -> None:
@@ -116,15 +122,11 @@ class OwnServer(Server):
         return not self.process.is_running
 
 
-def _new_login() -> str:
-    return f"hca:{secrets.token_urlsafe(24)}"
-
-
 def _stored_login(path: Path) -> str:
     """The same after a restart, so that a browser stays logged in."""
     path.touch(mode=0o600)
     if not path.read_text().strip():
-        path.write_text(f"{_new_login()}\n")
+        path.write_text(f"{new_login()}\n")
     return path.read_text().strip()
 
 
@@ -160,18 +162,28 @@ def _refusal() -> str | None:
 
 
 @contextmanager
-def prefect_server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
-    """Make the user's server current, or else one of ours, for us and the tasks that we submit."""
-    import httpx
-    from prefect.settings import temporary_settings
+def prefect_server(
+    home: Path | None = None,
+    port: int = 0,
+    *,
+    has_ui: bool = False,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> Iterator[Server]:
+    """Make the user's server current, or else one of ours, for us and the tasks that we submit.
 
+    ``meanwhile`` is called while ours starts.
+    """
     with ExitStack() as stack:
         if url := configured_server():
             server = Server(url)
         else:
-            server = OwnServer(home, port)
+            server = OwnServer(home, port, has_ui)
             stack.enter_context(server.process)
+            meanwhile()
             stack.callback(lambda: None if server.fault else flush_events())
+        import httpx
+        from prefect.settings import temporary_settings
+
         settings = stack.enter_context(temporary_settings(server.settings()))  # type: ignore[arg-type]
         server.wait()
         ended = threading.Event()

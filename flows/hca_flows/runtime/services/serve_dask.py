@@ -10,7 +10,9 @@ import dask
 from distributed import Nanny, Scheduler, Security
 from distributed.utils import get_mp_context
 
+from hca_flows.runtime.services.dashboard_login import require_login
 from hca_flows.runtime.services.dask_settings import CLOSE_HTTP, NO_MESSAGE_LOG
+from hca_flows.runtime.services.environment import new_login
 
 LOOPBACK: dict[str, Any] = {
     "host": "127.0.0.1",
@@ -20,7 +22,7 @@ LOOPBACK: dict[str, Any] = {
 CLIENT_KEYS = "require_encryption", "tls_ca_file", "tls_client_cert", "tls_client_key"
 
 
-async def serve(workers: int, accelerators: list[str], preload: list[str]) -> None:
+async def serve(workers: int, accelerators: list[str], preload: list[str], dashboard: bool) -> None:
     dask.config.set(
         {
             **NO_MESSAGE_LOG,
@@ -47,9 +49,13 @@ async def serve(workers: int, accelerators: list[str], preload: list[str]) -> No
     # Loopback is open to every user of the machine, so only the holders of this key may connect.
     security = Security.temporary()
     private = {**LOOPBACK, "protocol": "tls", "security": security, "preload": [CLOSE_HTTP]}
-    async with Scheduler(port=0, **private) as scheduler:
+    shown: dict[str, Any] = {"dashboard": True, "preload": []} if dashboard else {}
+    scheduler, login = Scheduler(port=0, **private | shown), new_login()
+    require_login(scheduler.http_application, login)
+    async with scheduler:
         keys = {name: getattr(security, name) for name in CLIENT_KEYS}
-        print(json.dumps([scheduler.address, keys]), flush=True)
+        page = dashboard and f"http://{login}@127.0.0.1:{scheduler.http_server.port}/status"
+        print(json.dumps([scheduler.address, keys, page or ""]), flush=True)
         os.dup2(2, 1)  # nobody reads the pipe after that line
         kinds: list[dict[str, Any]] = [{} for _ in range(workers)]
         kinds += [
@@ -67,4 +73,5 @@ if __name__ == "__main__":
     parser.add_argument("workers", type=int)
     parser.add_argument("--accelerators", nargs="*")
     parser.add_argument("--preload", nargs="*")
+    parser.add_argument("--dashboard", action="store_true")
     asyncio.run(serve(**vars(parser.parse_args())))

@@ -20,10 +20,10 @@ from typing import Any
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
 )
-# glibc would otherwise return each freed tensor to the system, and fault its pages in again.
+# glibc would otherwise give each freed tensor or photo back, and fault its pages in again.
 KEEP_FREED_MEMORY = {
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "MALLOC_MMAP_MAX_": "0",
 }
 LONGEST_TMPDIR = 48  # a socket's path may have 107 bytes, and multiprocessing puts one in TMPDIR
 
@@ -72,9 +72,13 @@ class SupervisedProcess:
     def is_running(self) -> bool:
         return self.guard.poll() is None
 
-    def stop(self) -> None:
+    def dismiss(self) -> None:
+        """Have it end, without waiting for that."""
         if self.guard.stdin:
             self.guard.stdin.close()
+
+    def stop(self) -> None:
+        self.dismiss()
         if self.guard.wait() < 0:  # the guard itself was killed, so its work falls to us
             _kill_session(self.guard.pid)
             shutil.rmtree(self.scratch, ignore_errors=True)

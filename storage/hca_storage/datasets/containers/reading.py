@@ -40,6 +40,8 @@ def read_files(files: Sequence[File], limit: int | None = None) -> Iterator[byte
             members.update(dict.fromkeys(places, error))
 
     def read(file: File) -> bytes | OSError:
+        if file.content:
+            return file.content
         if file.fault:
             return OSError(errno.EINVAL, file.fault)
         if (content := members.get(file.place)) is not None:
@@ -49,7 +51,7 @@ def read_files(files: Sequence[File], limit: int | None = None) -> Iterator[byte
         except OSError as error:
             return error
 
-    loose = (file.address for file in files if file.place not in members)
+    loose = (file.address for file in files if file.place not in members and not file.content)
     return each_at(max(loose, key=is_remote, default=""), read, files)
 
 
