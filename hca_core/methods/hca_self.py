@@ -30,7 +30,8 @@ class HcaSelf(GuidedAutomata):
     calibration = "hca-self"
     layer_names = ("tokens",)
     qualities = {
-        "fast": {"features.patches": 220},
+        # Fewer patches give every photo less evidence of a subject.
+        "fast": {"features.patches": 220, "presence.least": 0.88},
         "balanced": {},
         "best": {"zoom.enabled": True},
     }

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "max_f", "mae"),
     [
+        ("hca-sam", 0.925, 0.032),
         ("hca-self", 0.925, 0.034),
         ("hca-dino", 0.87, 0.056),
         ("hca", 0.69, 0.135),

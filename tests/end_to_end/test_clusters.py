@@ -221,7 +221,7 @@ def test_a_users_cluster_with_tls(dataset, api):
 def test_a_worker_with_other_code_is_named(dataset, api):
     shutil.copytree(Path(hca_core.__file__).parent, "other/hca_core")
     edited = Path("other/hca_core/image/superpixels.py")
-    edited.write_text(edited.read_text().replace("or 1.0", "or 2.0"))
+    edited.write_text(edited.read_text().replace("slic(lab, scale,", "slic(lab, scale + 1,"))
     with loopback_cluster([], PYTHONPATH=str(Path("other").absolute())) as address:
         arguments = "run", dataset, "--out", "out", "--method", "sf", "--scheduler", address
         errors = hca(*arguments, status=2, PREFECT_API_URL=api).stderr

@@ -11,6 +11,7 @@ import pytest
 
 import plugins
 from hca_flows import run
+from hca_flows.runtime.flow import FIRST_IMAGES
 from hca_storage.store.format import attach_store
 from support import (
     TESTS,
@@ -49,7 +50,7 @@ def calls():
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_an_ended_run_leaves_nothing_behind_and_resumes(expected, ending):
     process = start_hca(*ON_DASK, "--out", "out", CONTRAST_SECONDS="0.3")
-    wait_until(lambda: maps_in("out"))
+    wait_until(lambda: len(maps_in("out")) > FIRST_IMAGES)
     family = process.children(recursive=True)
     listening = [c for each in family for c in each.net_connections() if c.status == "LISTEN"]
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
@@ -128,14 +129,15 @@ def test_a_full_disk_breaks_off_and_resumes(expected, small_disk):
 
 
 @pytest.mark.parametrize(
-    "server", ["hca_flows.runtime.services.serve_prefect", "hca_flows.runtime.services.serve_dask"]
+    ("server", "done"),
+    [("serve_prefect", FIRST_IMAGES), ("serve_dask", FIRST_IMAGES), ("serve_dask", 0)],
 )
-def test_the_death_of_a_server_of_ours_ends_the_run_at_once(expected, server):
+def test_the_death_of_a_server_of_ours_ends_the_run_at_once(expected, server, done):
     process = start_hca(*ON_DASK, "--out", "out", CONTRAST_SECONDS="0.5")
-    wait_until(lambda: maps_in("out"))
+    wait_until(lambda: len(maps_in("out")) > done)
     family = process.children(recursive=True)
-    running(family, server)[0].kill()
-    errors = process.communicate(timeout=40)[1]
+    running(family, f"{SERVICES}.{server}")[0].kill()
+    errors = process.communicate(timeout=60)[1]
     assert process.returncode == 4, errors
     assert "Traceback" not in errors
     wait_until(lambda: have_ended(family), seconds=5)
@@ -167,7 +169,7 @@ def test_the_default_method_on_dask_equals_a_small_job(dataset):
     errors = process.communicate(timeout=200)[1]
     assert process.returncode == 0
     assert maps_in("large") == maps_in("small")
-    assert "images/s" in errors or "s/ images" in errors
+    assert "4 of 4 images" in errors
     assert errors.lower().count("prefect") == 1  # where it reports, and none of its logs
     assert run(dataset).metrics == small.metrics
 

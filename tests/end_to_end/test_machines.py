@@ -13,6 +13,7 @@ import hca_core
 from hca_core import stacks
 from hca_flows import run
 from hca_flows.runtime.executors.limits import affordable_workers
+from hca_flows.runtime.flow import FIRST_IMAGES
 from servers import http_server
 from strangers import ANN, BOB, TEAM, as_user, assert_all_ask_for_credentials
 from support import (
@@ -49,7 +50,7 @@ def test_a_large_run_lets_nobody_in_and_nothing_out(tmp_path):
         process = start_hca(
             *ON_DASK, CONTRAST_SECONDS="1", TMPDIR=str(long), no_proxy="", NO_PROXY="", **proxies
         )
-        wait_until(lambda: maps_in("out") or process.poll() is not None)
+        wait_until(lambda: len(maps_in("out")) > FIRST_IMAGES or process.poll() is not None)
         family = process.children(recursive=True)
         assert assert_all_ask_for_credentials(family) >= 4  # two servers, a nanny and a worker
         (server,) = running(family, "hca_flows.runtime.services.serve_prefect")

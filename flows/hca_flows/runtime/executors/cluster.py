@@ -84,12 +84,17 @@ class Cluster(ExitStack):
                 raise ValueError("no certificate authority is set")
             client = PrefectDaskClient(address, set_as_default=False, timeout=30, security=security)
         except Exception as error:  # with TLS half configured, Dask raises all kinds
+            self._check_local()
             hint = TLS_HINT if address.startswith("tls") and not security else ""
             raise SetupError(
                 f"cannot reach the Dask scheduler {redact(address)}: {describe_error(error)}{hint}"
             ) from None
         self.callback(_close, client)
         return client
+
+    def _check_local(self) -> None:
+        if self._local and not self._local.is_running:
+            raise BrokenOffError("our Dask scheduler died before any work reached it")
 
     def _start(self) -> tuple[str, Any]:
         """The scheduler's address, and its keys unless they are in Dask's own configuration."""
@@ -98,6 +103,7 @@ class Cluster(ExitStack):
         if self._local:
             if not (line := self._local.guard.stdout.readline()):  # type: ignore[union-attr]
                 raise BrokenOffError(f"the Dask cluster did not start: {self._local.last_words()}")
+            self._check_local()
             address, keys, self._dashboard = json.loads(line)
             return address, Security(**keys)
         if self.options.scheduler:
