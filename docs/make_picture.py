@@ -9,11 +9,11 @@ from PIL import Image
 from hca_flows import run
 
 PHOTOS = "astronaut", "camera", "coffee", "motorcycle_left"
-HEIGHT, GAP = 190, 6
+HEIGHT, GAP, GROUND = 190, 6, "#cfe3f7"
 
 with tempfile.TemporaryDirectory() as out:
     photos = [files("skimage") / "data" / f"{name}.png" for name in PHOTOS]
-    run(photos, out, quality="best", export=["cutout"], store=f"{out}/.hca")
+    run(photos, out, method="hca-sam", quality="best", export=["cutout"], store=f"{out}/.hca")
     columns = []
     for name, photo in zip(PHOTOS, photos, strict=True):
         pictures = [
@@ -26,6 +26,7 @@ width = sum(column[0].width + GAP for column in columns) - GAP
 sheet, left = Image.new("RGBA", (width, 3 * HEIGHT + 2 * GAP), "white"), 0
 for column in columns:
     for row, picture in enumerate(column):
+        sheet.alpha_composite(Image.new("RGBA", picture.size, GROUND), (left, row * (HEIGHT + GAP)))
         sheet.alpha_composite(picture, (left, row * (HEIGHT + GAP)))
     left += column[0].width + GAP
 sheet.convert("RGB").save(Path(__file__).with_name("results.jpg"), quality=88)
