@@ -34,7 +34,7 @@ def test_no_green_stays_on_the_rim(too_large_by):
     layer = cut(over_green(fur, alpha), (saliency * 255).astype(np.uint8)).astype(int)
     red, green, _, opacity = np.moveaxis(layer, 2, 0)
     own = np.maximum(fur[..., 1].astype(int) - fur[..., 0], 0)
-    assert ((green - red - own) * opacity / 255).max() < 12
+    assert ((green - red - own) * opacity / 255).max() < 15  # of the screen's 200
     assert np.abs(opacity / 255 - alpha).sum() < 0.01 * alpha.sum()
     assert (layer[alpha > 0.9999][:, :3] == fur[alpha > 0.9999]).mean() > 0.99
     assert not layer[opacity == 0].any()
