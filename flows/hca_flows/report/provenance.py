@@ -6,10 +6,10 @@ from typing import Any
 
 from hca_core.stage import Node, walk
 from hca_flows.plan.job import Finished
+from hca_flows.report.review import MOST_METHODS
 from hca_storage.files.redaction import redact
 
 LIBRARIES = "hca-saliency", "numpy", "torch", "pillow"
-MOST_METHODS = 12
 
 
 def provenance(finished: Finished) -> dict[str, Any]:

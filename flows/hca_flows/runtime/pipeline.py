@@ -117,8 +117,9 @@ def _as_flow(run: Run, first: Partition, rest: Iterator[Partition], workload: Wo
     children, server = run.errands.children, configured_server()
     log.info("The run reports to a Prefect server %s.", f"at {server}" if server else "of its own")
     if not run.options.is_remote:
-        workload.announce(first.first_plan, workload.workers())
-        run.errands.cluster.start_local(workload.workers(), workload.is_accelerated)
+        workers = workload.workers()
+        workload.announce(first.first_plan, workers)
+        run.errands.cluster.start_local(workers, workload.is_accelerated)
 
     def while_servers_start() -> None:
         if not run.options.is_remote and _deserves_head_start(first, workers=1):

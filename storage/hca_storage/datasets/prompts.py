@@ -99,15 +99,15 @@ def _rows(marks: list[Mark]) -> list[list[float]]:
     boxes = [mark for mark in marks if mark.label == BOX]
 
     def key_of(mark: Mark) -> Any:
-        (x, y, *_), is_point = mark.corners, mark.label == INSIDE and not mark.group
+        if mark.label != INSIDE or mark.group:
+            return mark.group or mark
+        x, y, *_ = mark.corners
         around = [
             b
             for b in boxes
             if b.corners[0] <= x <= b.corners[2] and b.corners[1] <= y <= b.corners[3]
         ]
-        if is_point:
-            return key_of(min(around, key=_area)) if around else None
-        return mark.group or mark
+        return key_of(min(around, key=_area)) if around else None
 
     everywhere = [m for m in marks if m.label == SIZE or (m.label == OUTSIDE and not m.group)]
     for mark in marks:
