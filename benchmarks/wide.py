@@ -19,7 +19,7 @@ from common import HERE, distant_s3, hca, scratch, timed
 CASES = {
     "10": (10, 400, False),
     "1000": (1000, 400, False),
-    "thumbnails": (10_000, 96, False),
+    "thumbnails": (3000, 96, False),
     "12MP": (30, 4000, False),
     "S3": (1000, 400, True),
 }
@@ -38,6 +38,7 @@ COMMANDS = {
     "`run` on a zip": "run {0}/photos.zip --out {0}/zipped",
     "A small model": "run {0}/data --out {0}/model --method tiny_networks:untrained",
     "`nightly --once`": "nightly nightly.toml --once",
+    "`fit` on up to 100, for 100 steps": "fit {0}/data --out {0}/p --limit 100 --set fit.steps=100",
     "`store status`": "store status",
     "`store verify`": "store verify",
     "`store gc`": "store gc --older-than 0s",

@@ -4,6 +4,7 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
+from hca_core.backbones.vit import VitSettings
 from hca_core.cca import CcaSettings, cca
 from hca_core.image.colour import GridSettings, lab_grid
 from hca_core.image.superpixels import SuperpixelSettings, superpixels
@@ -106,6 +107,7 @@ class GuidedAutomata(Automata):
         ["presence", "subject", "zoom"], "run"
     )
 
+    features: VitSettings
     presence: PresenceSettings = PresenceSettings()
     guide: GuideSettings = GuideSettings()
     spare: KeepInputSettings = KeepInputSettings()
@@ -117,15 +119,15 @@ class GuidedAutomata(Automata):
     def first_inputs(self, working: Node) -> dict[str, Node]:
         """With an empty prior if the photo has no subject. In ``refine``, the given map decides."""
         inputs = self.inputs(working)
-        features = inputs["layers"].inputs["features"]
-        assert isinstance(features, Node) and features.settings
-        # The limits hold for the default network alone.
-        changed = features.settings.model_dump(exclude_defaults=True).keys()
-        if not self.presence.least or changed - {"patches", "precision", "weights"}:
+        if not self.presence.least or not self.features.is_usual_network():
             return inputs
-        lab = lab_grid(self.grid, working=working)
-        prior = if_present(self.presence, prior=inputs["prior"], features=features, lab=lab)
+        lab, evidence = lab_grid(self.grid, working=working), self.evidence(inputs)
+        prior = if_present(self.presence, prior=inputs["prior"], evidence=evidence, lab=lab)
         return {**inputs, "prior": prior}
+
+    def evidence(self, inputs: dict[str, Node]) -> Node:
+        """Of a subject, with 1 as the limit. That was set for the usual network alone."""
+        raise NotImplementedError
 
     def confidence(self) -> Node:
         return estimated_iou(assessed=self.assessment())

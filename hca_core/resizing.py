@@ -24,3 +24,8 @@ def resize(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if shrunk != (columns, rows):
         array = cv2.resize(array, (columns, rows), interpolation=cv2.INTER_LINEAR)
     return array
+
+
+def resize_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """For numbers that must not be averaged."""
+    return cv2.resize(labels, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+Overrides = Mapping[str, Any] | None
+
 TYPE_NAME = re.compile(r"str|int|float|\w+\[.*\]")
 
 

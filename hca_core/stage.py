@@ -6,7 +6,7 @@ change when a method is added.
 
 import pkgutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -46,8 +46,7 @@ RGBA = Source("image", "rgba")
 ORIENTATION = Source("image", "orientation")
 MASK = Source("mask", "mask")
 PROMPTS = Source("prompt", "prompts")
-"""Rows of (object, label, x, y, x, y), in pixels. The label is -1 for a box and its two corners,
-1 for a point in the object, 0 for one outside it, and -2 for the photo that they were drawn on."""
+"""Rows of (object, label, x, y, x, y), in pixels. ``basics/prompt_labels.py`` has the labels."""
 
 OPAQUE = np.empty((0, 0, 4), dtype=np.uint8)
 NO_PROMPTS = np.empty((0, 6))
@@ -75,9 +74,17 @@ class Stage:
         """Place the stage in a graph. ``label`` tells apart nodes of one stage, such as scales."""
         return Node(self, settings, inputs, label)
 
+    def named(self, name: str) -> "Stage":
+        """The same under another name, for a method that uses it for two purposes."""
+        return replace(self, name=name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # The decorator took the function's name, so workers look the stage up under it.
-        return pkgutil.resolve_name, (f"{self.function.__module__}:{self.function.__name__}",)
+        return _find_stage, (f"{self.function.__module__}:{self.function.__name__}", self.name)
+
+
+def _find_stage(reference: str, name: str) -> Stage:
+    return pkgutil.resolve_name(reference).named(name)
 
 
 def stage(

@@ -1,9 +1,9 @@
-from .api import compare as compare
-from .api import evaluate as evaluate
-from .api import fuse as fuse
-from .api import refine as refine
-from .api import run as run
-from .api import sweep as sweep
+from .api.making import fuse as fuse
+from .api.making import refine as refine
+from .api.making import run as run
+from .api.scoring import compare as compare
+from .api.scoring import evaluate as evaluate
+from .api.scoring import sweep as sweep
 from .errors import BrokenOffError as BrokenOffError
 from .errors import SetupError as SetupError
 from .fitting.fit import fit as fit

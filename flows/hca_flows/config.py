@@ -13,7 +13,8 @@ from hca_core.basics.importing import lies_in, module_of
 from hca_core.models.checkpoints import WHOLE_MODELS, checkpoints_in
 from hca_core.settings import Settings, SettingsError, describe_invalid, flatten, suggest
 from hca_flows.options import Options
-from hca_storage.files.folders import Location, is_remote, read_bytes, to_url
+from hca_storage.files.access import read_bytes
+from hca_storage.files.locations import Location, is_remote, to_url
 from hca_storage.files.redaction import redact, unreadable
 
 PATH_KEYS = "store", "inputs", "out", "masks", "maps", "images", "prompts", "log_file"

@@ -36,6 +36,10 @@ class VitSettings(NetworkSettings):
     """The photo is resized to about this many patches. More find smaller subjects, and take
     longer."""
 
+    def is_usual_network(self) -> bool:
+        """Whether its architecture and layers are the defaults. Its weights may be a local copy."""
+        return self.model_dump(exclude_defaults=True).keys() <= {"patches", "precision", "weights"}
+
     @model_validator(mode="before")
     @classmethod
     def _take_the_tag_of_timms_weights(cls, values: Any) -> Any:

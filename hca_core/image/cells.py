@@ -1,5 +1,7 @@
 """Superpixels as cells: their means, their neighbours and the distances between them."""
 
+import math
+
 import numpy as np
 
 from hca_core.basics.compiling import kernel
@@ -35,10 +37,12 @@ def border_cells(labels: np.ndarray, margin: float) -> np.ndarray:
 def neighbour_pairs(labels: np.ndarray, border: np.ndarray, join_border_first: bool) -> np.ndarray:
     """Each pair of cells within two hops, or both on the border, once: (pairs, 2)."""
     linked = _touching(labels, len(border))
-    both_on_border = np.outer(border, border)
+    on_border = _as_bits(border)
     if join_border_first:
-        linked |= both_on_border
-    return _upper_pairs(_within_two_hops(linked) | both_on_border)
+        linked[border] |= on_border
+    reached = _within_two_hops(linked)
+    reached[border] |= on_border
+    return _upper_pairs(reached, int(np.bitwise_count(reached.view(np.uint64)).sum()))
 
 
 @kernel(fastmath=True)
@@ -90,36 +94,53 @@ def _overlap_means(labels: np.ndarray, grid: np.ndarray) -> np.ndarray:
     return means
 
 
+# A set of cells is a row of bits, so that joining two sets takes one step for 64 cells.
+def _as_bits(cells: np.ndarray) -> np.ndarray:
+    return np.packbits(np.pad(cells, (0, -len(cells) % 64)), bitorder="little").view("<i8")
+
+
+@kernel()
+def _members(bits: np.ndarray, cells: np.ndarray) -> int:
+    """List a set in ``cells``, in order, and give its size."""
+    count = 0
+    for word in range(len(bits)):
+        left = bits[word]
+        while left:
+            lowest = left & -left
+            cells[count] = 64 * word + math.frexp(float(lowest))[1] - 1
+            left, count = left ^ lowest, count + 1
+    return count
+
+
 @kernel()
 def _touching(labels: np.ndarray, cells: int) -> np.ndarray:
-    linked = np.zeros((cells, cells), dtype=np.bool_)
+    linked = np.zeros((cells, (cells + 63) // 64), dtype=np.int64)
     for row in range(labels.shape[0]):
         for column in range(labels.shape[1]):
-            cell = labels[row, column]
-            for other in labels[max(row - 1, 0), column], labels[row, max(column - 1, 0)]:
+            cell = np.int64(labels[row, column])
+            for beside in labels[max(row - 1, 0), column], labels[row, max(column - 1, 0)]:
+                other = np.int64(beside)
                 if other != cell:
-                    linked[cell, other] = linked[other, cell] = True
+                    linked[cell, other >> 6] |= 1 << (other & 63)
+                    linked[other, cell >> 6] |= 1 << (cell & 63)
     return linked
 
 
 @kernel()
 def _within_two_hops(linked: np.ndarray) -> np.ndarray:
-    reached = linked.copy()
+    reached, vias = linked.copy(), np.empty(len(linked), dtype=np.int64)
     for cell in range(len(linked)):
-        for via in range(len(linked)):
-            if linked[cell, via]:
-                for other in range(len(linked)):
-                    reached[cell, other] |= linked[via, other]
+        for via in vias[: _members(linked[cell], vias)]:
+            for word in range(linked.shape[1]):
+                reached[cell, word] |= linked[via, word]
     return reached
 
 
 @kernel()
-def _upper_pairs(linked: np.ndarray) -> np.ndarray:
-    pairs = np.empty((np.count_nonzero(linked), 2), dtype=np.int64)
-    count = 0
+def _upper_pairs(linked: np.ndarray, most: int) -> np.ndarray:
+    pairs, others, count = np.empty((most, 2), np.int64), np.empty(len(linked), np.int64), 0
     for first in range(len(linked)):
-        for second in range(first + 1, len(linked)):
-            if linked[first, second]:
-                pairs[count, 0], pairs[count, 1] = first, second
-                count += 1
+        for second in others[: _members(linked[first], others)]:
+            if second > first:
+                pairs[count, 0], pairs[count, 1], count = first, second, count + 1
     return pairs[:count]

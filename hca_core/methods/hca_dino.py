@@ -5,6 +5,7 @@ from hca_core.backbones.dino import DinoSettings, dino_features
 from hca_core.backbones.directions import directions
 from hca_core.image.colour import GridSettings
 from hca_core.priors.cut import CutPriorSettings, cut_prior
+from hca_core.priors.presence import evidence_in_attention
 from hca_core.stage import Node
 
 
@@ -22,3 +23,6 @@ class HcaDino(GuidedAutomata):
             "layers": directions(features=features),
             "prior": cut_prior(self.prior, features=features),
         }
+
+    def evidence(self, inputs: dict[str, Node]) -> Node:
+        return evidence_in_attention(features=inputs["layers"].inputs["features"])

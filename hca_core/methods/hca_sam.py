@@ -5,9 +5,10 @@ from importlib.util import find_spec
 from pydantic import Field
 
 from hca_core.backbones.sam import SamSettings, sam_embedding
+from hca_core.basics.phrases import needs_extra
 from hca_core.methods.hca_self import HcaSelf
 from hca_core.outlines.outline import OutlineSettings, outline, outlined
-from hca_core.postprocess.guided_filter import FinishSettings, edges
+from hca_core.postprocess.guided_filter import FinishSettings, finish
 from hca_core.settings import Settings, SettingsError
 from hca_core.stage import IMAGE, PROMPTS, RGBA, Node, Source
 
@@ -42,7 +43,7 @@ class HcaSam(HcaSelf):
 
     def _outlines(self, saliency: Node) -> Node:
         if not find_spec("transformers"):
-            raise SettingsError("hca-sam needs the sam extra: pip install 'hca-saliency[sam]'")
+            raise SettingsError(needs_extra("hca-sam", "sam"))
         working = self.working()
         return outline(
             OutlineSettings(weights=self.sam.weights, own_share=self.outline.own_share),
@@ -53,5 +54,5 @@ class HcaSam(HcaSelf):
         )
 
     def _finished(self, outlines: Node) -> Node:
-        coarse = outlined(outlines=outlines)
+        edges, coarse = finish.named("edges"), outlined(outlines=outlines)
         return edges(self.edges, coarse=coarse, working=self.working(), image=IMAGE, rgba=RGBA)

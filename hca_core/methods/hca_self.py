@@ -9,6 +9,7 @@ from hca_core.cca import CcaSettings
 from hca_core.image.superpixels import SuperpixelSettings
 from hca_core.postprocess.guided_filter import FinishSettings
 from hca_core.priors.learned import LearnedPriorSettings, learned_prior, read_prior
+from hca_core.priors.presence import evidence_in_tokens
 from hca_core.priors.subject import SubjectSettings, subject
 from hca_core.priors.zoom import ZoomSettings, both_passes, zoomed
 from hca_core.sca import ScaSettings
@@ -30,8 +31,12 @@ class HcaSelf(GuidedAutomata):
     calibration = "hca-self"
     layer_names = ("tokens",)
     qualities = {
-        # Fewer patches give every photo less evidence of a subject.
-        "fast": {"features.patches": 220, "presence.least": 0.88},
+        "fast": {
+            "features.patches": 220,
+            "presence.least": 0.9,  # fewer patches give every photo less evidence of a subject
+            "superpixels.scales": (300, 1200),
+            "grid.pixels": 20_000,
+        },
         "balanced": {},
         "best": {"zoom.enabled": True},
     }
@@ -71,6 +76,10 @@ class HcaSelf(GuidedAutomata):
             "layers": directions(features=features),
             "prior": learned_prior(self.prior, features=features),
         }
+
+    def evidence(self, inputs: dict[str, Node]) -> Node:
+        features = inputs["layers"].inputs["features"]
+        return evidence_in_tokens(features=features, prior=inputs["prior"])
 
     def fused(self, lab: Node, inputs: dict[str, Node]) -> list[Node]:
         return [*super().fused(lab, inputs), *[inputs["prior"]] * self.layers.prior]

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from hca_core.basics.orientation import upright
 from hca_core.image.proportions import are_alike, size_of
 from hca_core.metrics.mask_conventions import Convention, classify
 from hca_core.settings import Settings
@@ -51,13 +52,3 @@ def aligned(
             "prediction",
         )
     return np.ascontiguousarray(classes)
-
-
-def upright(array: np.ndarray, orientation: int) -> np.ndarray:
-    """Turn stored pixels as that EXIF orientation says.
-
-    >>> upright(np.array([[1, 2, 3], [4, 5, 6]]), 6).tolist()
-    [[4, 1], [5, 2], [6, 3]]
-    """
-    turns = {3: 2, 4: 2, 5: 1, 6: -1, 7: -1, 8: 1}.get(orientation, 0)
-    return np.rot90(np.fliplr(array) if orientation in (2, 4, 5, 7) else array, turns)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from hca_core.basics.compiling import kernel
-from hca_core.metrics.mask_classes import IGNORED, OBJECT
+from hca_core.metrics.mask_classes import BACKGROUND, OBJECT
 
 REACH, SIGMA = 3, 5  # the 7 × 7 Gaussian that spreads errors
 HALF_DISTANCE = 5  # a false alarm this far from the object has half of the extra weight
@@ -53,9 +53,14 @@ def _excused(grey: np.ndarray, levels: np.ndarray, classes: np.ndarray) -> float
         np.minimum(upright[row], upright[row + 1] + np.int32(1), upright[row])
     total, owners, starts = 0.0, np.empty(columns, np.int64), np.empty(columns + 1)
     for row in range(rows):
-        heights, count = upright[row], 0
-        for column in range(columns):  # the lower envelope of each column's parabola
-            if heights[column] < FAR:
+        heights, count, left, right = upright[row], 0, columns, 0
+        for column in range(columns):
+            if classes[row, column] == BACKGROUND and levels[grey[row, column]]:
+                left, right = min(left, column), column + 1
+        # The lower envelope of each column's parabola. Those deep in the object are never on it.
+        for column in range(columns if right else 0):
+            beside = heights[max(column - 1, 0)] + heights[min(column + 1, columns - 1)]
+            if heights[column] < FAR and heights[column] + beside:
                 start, own = -np.inf, heights[column] ** 2 + column**2
                 while count:
                     other = owners[count - 1]
@@ -65,11 +70,11 @@ def _excused(grey: np.ndarray, levels: np.ndarray, classes: np.ndarray) -> float
                     count -= 1
                 owners[count], starts[count], count = column, start, count + 1
         starts[count], number = np.inf, 0
-        for column in range(columns if count else 0):
+        for column in range(left, right if count else 0):
             while starts[number + 1] < column:
                 number += 1
             square = (column - owners[number]) ** 2 + heights[owners[number]] ** 2
-            if 0 < square < FAR**2 and classes[row, column] != IGNORED:
+            if square < FAR**2 and classes[row, column] == BACKGROUND:
                 total += levels[grey[row, column]] * NEARNESS[square]
     return total
 

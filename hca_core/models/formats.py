@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from hca_core.basics.blame import place_of
 from hca_core.basics.importing import module_of, resolve_reference
+from hca_core.basics.phrases import needs_extra
 from hca_core.weights import WeightsError
 
 NESTED_UNDER = "state_dict", "model_state_dict", "model", "net"  # as training scripts save them
@@ -40,7 +41,7 @@ def _onnx_libraries() -> tuple[Any, Any]:
         import onnx
         import onnxruntime
     except ImportError:
-        raise WeightsError('ONNX models need an extra: pip install ".[onnx]"') from None
+        raise WeightsError(needs_extra("an ONNX model", "onnx")) from None
     return onnx, onnxruntime
 
 

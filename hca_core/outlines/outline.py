@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from hca_core.backbones.sam import MaskDecoder, Prompt
+from hca_core.basics.prompt_labels import BOX, INSIDE, OUTSIDE, PHOTO_SIZE
 from hca_core.basics.scaling import from_grey, log_odds, sigmoid, to_grey
 from hca_core.image.proportions import size_of
 from hca_core.image.working_copy import inside_frame
@@ -61,8 +62,8 @@ def _decided(odds: np.ndarray) -> np.ndarray:
 def _by_object(rows: np.ndarray, shape: tuple[int, ...], margins: np.ndarray) -> list[Prompt]:
     """From the rows of ``PROMPTS``, in the photo's pixels, to shares of the working copy."""
     size, (top, bottom, left, right) = np.array(shape[1::-1]), margins
-    corners = rows[:, 2:].reshape(-1, 2, 2) / size
-    for width, height in rows[rows[:, 1] == -2, 4:]:
+    objects, labels, corners = rows[:, 0], rows[:, 1], rows[:, 2:].reshape(-1, 2, 2) / size
+    for width, height in rows[labels == PHOTO_SIZE, 4:]:
         if (width, height) != tuple(size):
             raise UnfitInputError(
                 f"its prompts are for {width:g} × {height:g} pixels, but the upright photo has "
@@ -73,12 +74,9 @@ def _by_object(rows: np.ndarray, shape: tuple[int, ...], margins: np.ndarray) ->
         raise UnfitInputError(f"a prompt lies outside the photo of {size_of(shape)}", "prompts")
     corners = ((corners - [left, top]) / [1 - left - right, 1 - top - bottom]).clip(0, 1)
     prompts = []
-    for number in np.unique(rows[:, 0]):
-        boxes, points = (
-            (rows[:, 0] == number) & kind for kind in (rows[:, 1] == -1, rows[:, 1] >= 0)
-        )
-        box = (
-            np.array([corners[boxes, 0].min(0), corners[boxes, 1].max(0)]) if boxes.any() else None
-        )
-        prompts.append(Prompt(box, corners[points, 0], rows[points, 1] > 0))
+    for number in np.unique(objects):
+        boxes = corners[(objects == number) & (labels == BOX)]
+        points = (objects == number) & np.isin(labels, [INSIDE, OUTSIDE])
+        box = np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)]) if len(boxes) else None
+        prompts.append(Prompt(box, corners[points, 0], labels[points] == INSIDE))
     return prompts

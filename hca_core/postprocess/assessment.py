@@ -16,7 +16,7 @@ import numpy as np
 from hca_core.basics.scaling import from_grey
 from hca_core.image.working_copy import inside_frame
 from hca_core.postprocess.objects import regions
-from hca_core.resizing import resize, shape_with_area
+from hca_core.resizing import resize, resize_labels, shape_with_area
 from hca_core.settings import Settings
 from hca_core.stage import Arrays, stage
 
@@ -102,7 +102,7 @@ def assessment(
     whole = resize(saliency[::step, ::step], shape_with_area(saliency.shape, PIXELS))
     maps = inside_frame(whole, working["margins"]), prior, fused
     final, prior, fused = (from_grey(resize(each, shape)) for each in maps)
-    zones = _nearest(outlines["zones"], shape) if outlines else _around_regions(final > 0.5)
+    zones = resize_labels(outlines["zones"], shape) if outlines else _around_regions(final > 0.5)
     signs = signs_of(final, prior, fused, layers or {})
     amounts = [final, *(signs[name]() for name in settings.powers)]
     by_zone = np.array([np.bincount(zones.ravel(), each.ravel()) for each in amounts]).T
@@ -111,7 +111,7 @@ def assessment(
     scores = settings.iou(logarithms) * (final.max() > 0.5)
     placed = np.zeros(whole.shape, dtype=np.uint16)
     inside = inside_frame(placed, working["margins"])
-    inside[:] = _nearest(zones, inside.shape)
+    inside[:] = resize_labels(zones, inside.shape)
     return {
         "confidence": scores[0],
         "scores": scores[1:],
@@ -133,7 +133,3 @@ def _around_regions(mask: np.ndarray) -> np.ndarray:
         return np.zeros(mask.shape, dtype=np.uint16)
     outside = np.isin(labels, kept, invert=True).view(np.uint8)
     return (cv2.distanceTransformWithLabels(outside, cv2.DIST_L2, 3)[1] - 1).astype(np.uint16)
-
-
-def _nearest(zones: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    return cv2.resize(zones, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)

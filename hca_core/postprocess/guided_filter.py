@@ -63,18 +63,6 @@ def finish(
     return only_visible(result, rgba)
 
 
-@stage("edges", cost_ms=10)
-def edges(
-    settings: FinishSettings,
-    coarse: np.ndarray,
-    working: Arrays,
-    image: np.ndarray,
-    rgba: np.ndarray,
-) -> np.ndarray:
-    """The same under another name, for a method that finishes a second map."""
-    return finish.function(settings, coarse, working, image, rgba)
-
-
 def _fit_lines(guide: np.ndarray, values: np.ndarray, settings: FinishSettings) -> np.ndarray:
     """Three slopes and an offset for each pixel."""
     window = (2 * settings.radius + 1,) * 2

@@ -146,7 +146,10 @@ def _explain(
 def _look_up(
     known: np.ndarray, row: int, column: int, shape: tuple[int, int], at: np.ndarray
 ) -> None:
-    """Interpolate both sides' colours at a pixel."""
+    """Interpolate both sides' colours at a pixel.
+
+    The guided filter has a like helper, but numba's cache would miss an edit in another file.
+    """
     _, rows, columns, _ = known.shape
     y = min(max((row + 0.5) * rows / shape[0] - 0.5, 0.0), rows - 1.0)
     x = min(max((column + 0.5) * columns / shape[1] - 0.5, 0.0), columns - 1.0)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
+from hca_core.resizing import resize_labels
 from hca_core.stage import Arrays, stage
 
 SPECK = 0.001  # regions below this share of the picture are dropped
@@ -75,11 +76,13 @@ def _shapes(mask: np.ndarray, assessed: Arrays | None) -> Iterator[tuple[int, in
         for label, (left, top, width, height, _) in zip(kept, statistics.tolist(), strict=True):
             yield left, top, labels[top : top + height, left : left + width] == label
         return
-    mask = np.isin(labels, kept, kind="table") if len(kept) else np.zeros_like(mask)
-    zones = cv2.resize(assessed["zones"], mask.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    large = np.isin(labels, kept, kind="table") if len(kept) else np.zeros_like(mask)
+    zones = resize_labels(assessed["zones"], mask.shape)
     for zone in np.unique(assessed["zones"]):
-        inside = mask & (zones == zone)
-        if np.count_nonzero(inside) >= SPECK * mask.size:
+        inside = large & (zones == zone)
+        if np.count_nonzero(inside) < SPECK * mask.size:  # what SAM drew is no speck, however small
+            inside = mask & ~large & (zones == zone)
+        if inside.any():
             left, top, width, height = cv2.boundingRect(inside.view(np.uint8))
             yield left, top, inside[top : top + height, left : left + width]
 

@@ -50,7 +50,7 @@ def test_example_configs_are_valid(name):
 
 
 def test_the_nightly_example_is_valid():
-    assert list(NightlyConfig.read(EXAMPLES / "nightly.toml").graphs()) == [
+    assert list(NightlyConfig.read(EXAMPLES / "nightly.toml").graphs) == [
         "hca-self",
         "dino-10-steps",
     ]

@@ -306,3 +306,11 @@ def test_shards_and_their_outputs_on_s3(s3, shards, tmp_path):
     run("shards", "out", **RED)
     for name in "train-1.tar", "more.parquet", "report/images.parquet":
         assert s3.cat(f"{place}/out/{name}") == Path("out", name).read_bytes()
+
+
+def test_an_output_shard_has_its_inputs_name_whatever_that_is():
+    names = ["train.shard-0.tar", "train.shard.tar", "train.tar"]
+    for number, name in enumerate(names):
+        write_tar(f"in/{name}", samples([number]))
+    run("in", "out", **RED)
+    assert sorted(path.name for path in Path("out").glob("*.tar")) == names

@@ -13,7 +13,7 @@ import hca_core
 from hca_core.methods import configure
 from hca_core.weights import locate_weights
 from hca_flows import run
-from hca_storage.files import folders
+from hca_storage.files import access
 from hca_storage.store.format import attach_store
 from hca_storage.store.upkeep import status
 from support import computed, hca_json, make_dataset, maps_in, save, scene, snapshot
@@ -83,8 +83,8 @@ def test_files(dataset, store):
 
 
 def test_an_edit_that_keeps_size_and_mtime_is_seen(monkeypatch):
-    monkeypatch.setattr(folders, "SETTLING_NS", 0)
-    monkeypatch.setattr(folders, "COARSE_SETTLING_NS", 0)
+    monkeypatch.setattr(access, "SETTLING_NS", 0)
+    monkeypatch.setattr(access, "COARSE_SETTLING_NS", 0)
     save("in/a.bmp", scene(0)[0])
     run("in", method="sf")
     times = Path("in/a.bmp").stat()

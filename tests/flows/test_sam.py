@@ -5,6 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import safetensors.torch
@@ -16,12 +17,13 @@ from hca_core import SettingsError, predict
 from hca_core.backbones import sam
 from hca_core.methods import configure
 from hca_core.network import normalised
+from hca_core.postprocess.objects import SPECK
 from hca_core.resizing import resize
 from hca_core.weights import locate_weights
 from hca_flows import run
 from hca_storage import InputError
-from hca_storage.datasets.prompts import read_prompts
-from hca_storage.files.folders import File
+from hca_storage.datasets.prompt_files import read_prompts
+from hca_storage.files.locations import File
 from support import computed, iou, load, pair, save
 
 PHOTO, LEFT, RIGHT = pair(gap=60)
@@ -84,6 +86,17 @@ def test_a_prompt_recomputes_its_photo_alone_and_no_encoder():
     (failure,) = run("in", "out", prompts="prompts.csv", export=["coco"], **QUICK).failed
     assert failure["file"] == "b.png"
     assert failure["reason"].endswith("prompts.csv: a prompt lies outside the photo of 360 × 240")
+
+
+def test_a_prompted_object_counts_however_small_it_is():
+    photo = cv2.circle(PHOTO.copy(), (180, 30), 4, (250, 240, 60), -1)
+    save("in/a.png", photo)
+    Path("prompts.csv").write_text(f"{HEADER}a.png,{RIGHT_BOX}\na.png,175,25,11,11,\n")
+    run("in", "out", method="hca-sam", prompts="prompts.csv", export=["coco", "cutout"])
+    _, small = json.loads(Path("out/coco.json").read_text())["annotations"]
+    assert small["bbox"] == pytest.approx([176, 26, 9, 9], abs=2)
+    assert small["area"] < SPECK * photo[..., 0].size
+    assert load("out/cutouts/a.png")[30, 180, 3] > 200
 
 
 def test_prompts_reach_a_shard_that_was_already_done():

@@ -10,7 +10,7 @@ from hca_storage import InputError
 from hca_storage.datasets.finding import find_masks, find_photos
 from hca_storage.datasets.matching import match
 from hca_storage.datasets.naming import map_names
-from hca_storage.files.folders import File
+from hca_storage.files.locations import File
 from hca_storage.files.names import fold
 from hca_storage.files.redaction import redact
 from support import save, scene

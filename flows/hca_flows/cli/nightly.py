@@ -31,7 +31,7 @@ def nightly(config: str, once: bool, accept: bool, as_json: bool, **flags: Any) 
     from hca_flows.evaluation.nightly.config import NightlyConfig, Reporting
     from hca_flows.evaluation.nightly.verdicts import explanation
     from hca_flows.summary import merge
-    from hca_storage.files.folders import to_url
+    from hca_storage.files.locations import to_url
     from hca_storage.files.redaction import printable
 
     path, overrides = to_url(config), {k: value for k, value in flags.items() if value is not None}

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hca_core.basics.phrases import counted
 from hca_flows.cli.exiting import SOME_FAILED, echo, standard_output
 from hca_flows.report.tables import is_best
 from hca_flows.summary import HEADLINE, Summary
@@ -88,7 +89,7 @@ def _some(names: list[str]) -> str:
 def _reasons(reasons: dict[str, int]) -> str:
     def worded(reason: str, count: int) -> str:
         if reason in ("new image", "new mask", "new map"):
-            return f"{count} {reason}{'s' * (count != 1)}"
+            return counted(count, reason)
         return reason if len(reasons) == 1 else f"{reason} ({count})"
 
     return ", ".join(worded(reason, count) for reason, count in reasons.items())

@@ -20,7 +20,7 @@ from hca_flows.runtime.listings import lister
 from hca_flows.runtime.pipeline import execute
 from hca_flows.summary import HEADLINE, Summary
 from hca_storage.datasets.finding import find_masks
-from hca_storage.files.folders import Location, to_url
+from hca_storage.files.locations import Location, to_url
 from hca_storage.outputs.folder import publish
 
 Name = Annotated[str, Field(pattern=r"^\w[\w .+-]*$")]  # it becomes a folder's name
@@ -72,15 +72,12 @@ class Suite(MaskKeys):
             )
         except ValidationError as error:
             raise SettingsError(f"{path}: {describe_invalid(error)}") from None
-        suite.graphs()
+        _ = suite.graphs  # a wrong setting should fail now
         chosen_metrics(suite.metrics)
         return suite
 
-    def graphs(self) -> dict[str, Node | Source]:
-        return self._graphs
-
     @cached_property
-    def _graphs(self) -> dict[str, Node | Source]:
+    def graphs(self) -> dict[str, Node | Source]:
         """Once, so that every dataset gets the same checkpoint."""
         graphs: dict[str, Node | Source] = {}
         for name, entry in self.methods.items():
@@ -102,7 +99,7 @@ class Suite(MaskKeys):
             else:
                 raise SettingsError(f"datasets.{name} needs images")
             out = self.out and f"{self.out}/{name}"
-            maps = {**self.graphs(), **attach_maps(dataset, entry.maps, out, list_shards)}
+            maps = {**self.graphs, **attach_maps(dataset, entry.maps, out, list_shards)}
             dataset = dataset.complete() if self.common else dataset
             stated = stated_of_masks(self.stated() | entry.stated())
             jobs[name] = Job(f"{command} {name}", dataset, maps, out, stated)

@@ -27,7 +27,9 @@ from hca_flows.runtime.repairs import until_undamaged
 from hca_flows.summary import Summary
 from hca_storage.datasets.finding import find_photos
 from hca_storage.errors import InputError
-from hca_storage.files.folders import Folder, Location, read_bytes, to_url
+from hca_storage.files.access import read_bytes
+from hca_storage.files.folders import Folder
+from hca_storage.files.locations import Location, to_url
 
 
 class Fit(Settings):

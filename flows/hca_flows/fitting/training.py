@@ -56,12 +56,12 @@ def _train(store: Folder, views: Views, input_hashes: np.ndarray, settings: FitS
         while True:
             order = random.permutation(input_hashes)
             for start in range(0, len(order), SHUFFLED_PHOTOS):
-                some, shelf = order[start : start + SHUFFLED_PHOTOS], []
-                for pair in indexes:
-                    features, greys = (dict(index.read(some)) for index in pair)
+                some, pairs = order[start : start + SHUFFLED_PHOTOS], []
+                for view in indexes:
+                    features, greys = (dict(index.read(some)) for index in view)
                     if len(features) < len(some) or len(greys) < len(some):
                         raise DamagedPackError("results have vanished")
-                    shelf += [(features[row], greys[row]) for row in range(len(some))]
-                yield from (shelf[row] for row in random.permutation(len(shelf)))
+                    pairs += [(features[row], greys[row]) for row in range(len(some))]
+                yield from (pairs[row] for row in random.permutation(len(pairs)))
 
     return fit_head(examples(), settings)

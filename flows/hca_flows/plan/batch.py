@@ -1,5 +1,6 @@
 """What passes between the client and a worker: references, never arrays."""
 
+import bisect
 import json
 import time
 from collections import Counter
@@ -10,12 +11,14 @@ from typing import NamedTuple, Self
 
 from hca_core.stage import IMAGE
 from hca_flows.plan.keys import Step
-from hca_storage.files.folders import File
 from hca_storage.files.hashing import digest, input_hash
+from hca_storage.files.locations import File
 from hca_storage.outputs.manifest import MANIFEST_FOLDER, Kind
 from hca_storage.store.packs import Commit, PackWriter
 
 Key = tuple[str, str]  # stage key and input hash
+
+MOST_AHEAD = 512  # items
 
 
 class Failure(Exception):
@@ -115,6 +118,11 @@ class Batch:
     def describe(self) -> str:
         names = " – ".join(dict.fromkeys([self.items[0].name, self.items[-1].name]))
         return f"{self.shard.name}, to write it" if self.shard else names
+
+    def following(self, item: Item) -> list[Item]:
+        """Those whose inputs are worth fetching along with this one's."""
+        start = bisect.bisect(self.items, item.number, key=lambda each: each.number)
+        return self.items[start : start + MOST_AHEAD]
 
     def first_part(self) -> Self:
         """The steps that a GPU's worker can do now or, if none, those that it is waiting for."""

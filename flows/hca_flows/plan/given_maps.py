@@ -16,7 +16,7 @@ from hca_storage.datasets.finding import Lister
 from hca_storage.datasets.listing import PICTURES
 from hca_storage.datasets.naming import shortest_distinct_tails
 from hca_storage.errors import InputError
-from hca_storage.files.folders import Location
+from hca_storage.files.locations import Location
 
 
 class GivenMaps(NamedTuple):

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from hca_core.stage import PROMPTS, Source
 from hca_flows.plan.job import Job
 from hca_storage.datasets.dataset import Dataset
-from hca_storage.datasets.finding import Lister, find_maps, find_photos
+from hca_storage.datasets.finding import Lister, find_maps, find_photos, maps_as_dataset
 from hca_storage.datasets.naming import shortest_distinct_tails
-from hca_storage.datasets.prompts import Prompts, read_prompts
+from hca_storage.datasets.prompt_files import read_prompts
+from hca_storage.datasets.prompts import Prompts
 from hca_storage.errors import InputError
-from hca_storage.files.folders import Location, to_url
+from hca_storage.files.locations import Location, to_url
 from hca_storage.files.redaction import redact
 
 Locations = Location | Sequence[Location]
@@ -51,6 +52,11 @@ def named(folders: Folders, taken: str = "") -> dict[str, str]:
     urls = list(dict.fromkeys(map(to_url, listed(folders))))
     names = shortest_distinct_tails({*urls, *filter(None, [taken])})
     return {names[url]: url for url in urls}
+
+
+def maps_alone(folders: dict[str, str], lister: Lister) -> Dataset:
+    """Where there are no photos, the maps' names make the dataset."""
+    return maps_as_dataset({f"map:{name}": find_maps(url, lister) for name, url in folders.items()})
 
 
 def attach_maps(

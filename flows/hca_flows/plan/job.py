@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hca_core.basics.phrases import counted
 from hca_core.metrics.mask_conventions import MaskSettings
 from hca_core.metrics.scores import Evaluation
 from hca_core.stage import Node, Source
@@ -17,7 +18,7 @@ from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.matching import match
 from hca_storage.datasets.prompts import Prompts
 from hca_storage.datasets.shards import Shard
-from hca_storage.files.folders import File, Location
+from hca_storage.files.locations import File, Location
 from hca_storage.files.redaction import redact, unreadable
 from hca_storage.outputs.manifest import Kind
 
@@ -100,7 +101,7 @@ class Job:
 
     def size(self) -> str:
         counts = {"image": len(self.dataset), "shard": len(self.shards)}
-        return " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in counts.items() if n)
+        return " and ".join(counted(n, kind) for kind, n in counts.items() if n)
 
     def folders(self) -> dict[str, list[str]]:
         """Where each role's files are, safe to show."""
@@ -113,7 +114,9 @@ class Job:
         """What was found, and how its masks are read."""
         text = self.dataset.describe() + (self.survey.describe() if self.survey else "")
         if more := len(self.shards) - is_of_shard:
-            text += f" {more} {'more ' * is_of_shard}shard{'s' * (more != 1)} will be read in turn."
+            text += (
+                f" {counted(more, 'more shard' if is_of_shard else 'shard')} will be read in turn."
+            )
         return text
 
     def describe_emptiness(self, listed: list[Dataset]) -> str:

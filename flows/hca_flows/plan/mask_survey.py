@@ -24,11 +24,10 @@ from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError, InputError
 from hca_storage.files.redaction import redact
 from hca_storage.images.masks import decode_mask
-from hca_storage.images.opening import open_header, orientation_of
+from hca_storage.images.opening import HEADER_BYTES, open_header, orientation_of
 
 SAMPLE = 16
 SAMPLED_PIXELS = 40_000_000  # of large masks, fewer are looked at
-HEADER_BYTES = 1 << 18
 MOSTLY = 0.7
 
 

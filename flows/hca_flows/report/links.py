@@ -10,7 +10,7 @@ from hca_core.postprocess.exports import preview
 from hca_core.stage import IMAGE, MASK, Node, Source
 from hca_flows.plan.job import Finished, Job, Picture
 from hca_storage.datasets.listing import JPEG
-from hca_storage.files.folders import File, is_remote, to_url
+from hca_storage.files.locations import File, is_remote, to_url
 from hca_storage.files.names import split_extension
 
 SHOWN_BY_BROWSERS = JPEG | {".png", ".webp", ".gif", ".bmp", ".avif"}

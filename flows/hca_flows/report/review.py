@@ -11,7 +11,7 @@ from hca_flows.plan.job import Finished
 from hca_flows.report.links import links_to, mask_reading
 from hca_flows.report.thumbnails import small_pictures
 from hca_flows.summary import HEADLINE
-from hca_storage.files.folders import File, is_remote
+from hca_storage.files.locations import File, is_remote
 from hca_storage.files.redaction import redact
 
 SHOWN_METRICS = "iou", "mae", "adaptive_f", "boundary_iou"

@@ -4,22 +4,22 @@ import warnings
 
 import numpy as np
 
+from hca_core.basics.orientation import upright
 from hca_core.image.proportions import are_alike
-from hca_core.metrics.ground_truth import upright
 from hca_core.metrics.mask_conventions import classify
 from hca_core.resizing import resize
 from hca_core.stage import IMAGE, MASK, Node, Source, UnfitInputError
 from hca_flows.plan.decoders import decode_image
 from hca_flows.plan.job import Finished
-from hca_flows.plan.mask_survey import HEADER_BYTES, MaskSurvey
+from hca_flows.plan.mask_survey import MaskSurvey
 from hca_flows.report.page import data_uri
 from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError
 from hca_storage.files.concurrency import each_at, in_threads
-from hca_storage.files.folders import File
+from hca_storage.files.locations import File
 from hca_storage.images.encoding import encode_picture
 from hca_storage.images.masks import decode_map, decode_mask
-from hca_storage.images.opening import open_header
+from hca_storage.images.opening import HEADER_BYTES, open_header
 from hca_storage.images.photos import decode_orientation
 
 DECODING_THREADS = 2  # each may hold a whole mask
@@ -41,30 +41,29 @@ def small_pictures(
     wanted = items.tolist()
     files = finished.job.dataset.select(wanted).files
 
-    def column(given: Node | Source) -> dict[int, np.ndarray | None]:
+    def column(given: Node | Source) -> dict[int, str | None]:
         if isinstance(given, Source):
             found = finished.on_worker(read_small, files, finished.job.survey, given)
             return dict(zip(wanted, found, strict=True))
         draw = _outlines if given.stage.picture == "labels" else shrink
-        return {item: draw(array) for item, array in finished.read(given, items)}
+        return {item: as_uri(draw(array)) for item, array in finished.read(given, items)}
 
     found = list(each_at(finished.store, column, columns))
-    return {item: [as_uri(each.get(item)) for each in found] for item in wanted}
+    return {item: [each.get(item) for each in found] for item in wanted}
 
 
 def read_small(
     files: dict[str, list[File | None]], survey: MaskSurvey | None, source: Source
-) -> list[np.ndarray | None]:
-    """None for a file that is missing or bad: a picture in a report is not worth a failure."""
+) -> list[str | None]:
+    """Data URIs. None for a missing or bad file, since a picture is not worth a failure."""
 
-    def decode(pair: tuple[bytes, bytes]) -> np.ndarray | None:
+    def decode(pair: tuple[bytes, bytes]) -> str | None:
         content, photo = pair
         try:
             if source == MASK and survey:
-                return _small_mask(survey, content, photo)
-            return shrink(
-                decode_image(content, SIDE * 3 // 4) if source == IMAGE else decode_map(content)
-            )
+                return as_uri(_small_mask(survey, content, photo))
+            whole = decode_image(content, SIDE * 3 // 4) if source == IMAGE else decode_map(content)
+            return as_uri(shrink(whole))
         except (BadFileError, UnfitInputError):
             return None
 
@@ -97,5 +96,5 @@ def _outlines(labels: np.ndarray) -> np.ndarray:
     return np.where(borders, np.uint8(90), np.uint8(235))
 
 
-def as_uri(small: np.ndarray | None) -> str | None:
-    return None if small is None else data_uri("image/jpeg", encode_picture(small, "jpg", 75))
+def as_uri(small: np.ndarray) -> str:
+    return data_uri("image/jpeg", encode_picture(small, "jpg", 75))

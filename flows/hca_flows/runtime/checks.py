@@ -6,7 +6,9 @@ from hca_flows.plan.batch import Batch, Context
 from hca_flows.plan.code import CodeReader
 from hca_flows.plan.keys import Step
 from hca_flows.runtime.loaded_code import LOADED
-from hca_storage.files.folders import Folder, is_web, size_of
+from hca_storage.files.access import size_of
+from hca_storage.files.folders import Folder
+from hca_storage.files.locations import is_web
 from hca_storage.files.redaction import describe_error, redact
 
 

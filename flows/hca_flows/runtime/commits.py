@@ -3,7 +3,7 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from hca_flows.plan.batch import Batch, Outcome
-from hca_storage.files.folders import is_remote
+from hca_storage.files.locations import is_remote
 from hca_storage.store.packs import PackWriter
 
 MOST_UNDER_WAY = 4  # each holds its pack in memory

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
+from hca_core.basics.phrases import counted
 from hca_flows.errors import (
     BatchError,
     BrokenOffError,
@@ -26,7 +27,7 @@ from hca_flows.runtime.opaque import Opaque
 from hca_flows.runtime.progress import Meter
 from hca_flows.runtime.services.environment import private_environment
 from hca_storage.files.concurrency import in_threads
-from hca_storage.files.hashing import digest_files
+from hca_storage.files.hashing import OfFiles
 from hca_storage.store.format import attach_store
 
 ATTEMPTS = 3
@@ -47,7 +48,6 @@ class Errands(ExitStack):
         local = options.workers or affordable_workers()
         self.at_once = MOST_AT_ONCE if options.is_remote else min(local, MOST_AT_ONCE)
         self._has_ended = self._is_awake = False
-        self._files_read = 0
         self.is_under_way = False
         """Once it is, the count of images is all that is shown."""
 
@@ -88,16 +88,15 @@ class Errands(ExitStack):
         """Raises ``WorkerDiedError`` if it kills its worker each time."""
         return self._call(partial(function, argument))
 
-    def spread(self, function: Callable[[list[str]], list[Any]], urls: list[str]) -> Iterable[Any]:
-        """``function(urls)``, a part at a time."""
+    def spread(self, function: OfFiles, urls: list[str], doing: str, kind: str) -> Iterable[Any]:
+        """``function(urls)``, a part at a time. ``kind`` is what the files are, such as masks."""
         parts = (urls[n : n + FILES_PER_ERRAND] for n in range(0, len(urls), FILES_PER_ERRAND))
         if not urls:
             return
         self.wake(urls[0])
-        self._files_read += len(urls) * (function is digest_files)
         level = logging.DEBUG if self.is_under_way else logging.INFO
-        log.log(level, "Checking the content of %d file%s.", len(urls), "s" * (len(urls) > 1))
-        meter, done = Meter("files checked", self.options.quiet or self.is_under_way), 0
+        log.log(level, "%s %s.", doing, counted(len(urls), kind))
+        meter, done = Meter(f"{kind}s checked", self.options.quiet or self.is_under_way), 0
         try:
             for answers in self.map(partial(self.call, function), parts):
                 if len(urls) > FILES_PER_ERRAND:
@@ -110,11 +109,11 @@ class Errands(ExitStack):
         finally:
             meter.close()
 
-    def expect_networks(self, cost_ms: float) -> None:
+    def expect_networks(self, new_files: int, cost_ms: float) -> None:
         """New files will probably need them, and torch can be imported while we plan."""
-        if self._files_read and not (self.options.is_remote or self.options.dry_run):
-            is_small = self._files_read <= (self.options.batch_size or SMALL_JOB)
-            count = min(math.ceil(self._files_read * cost_ms / WORKER_MS), self.at_once)
+        if not (self.options.is_remote or self.options.dry_run):
+            is_small = new_files <= (self.options.batch_size or SMALL_JOB)
+            count = min(math.ceil(new_files * cost_ms / WORKER_MS), self.at_once)
             self.children.warm_up(count if is_small else 1, "torch")
 
     def expect_scoring(self, masks: int) -> None:

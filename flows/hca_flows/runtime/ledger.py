@@ -16,10 +16,11 @@ from hca_flows.plan.keys import Step
 from hca_flows.report.image_table import ColumnTypes, merged_types, table_part
 from hca_flows.results.state import RunState
 from hca_flows.results.totals import Totals, score_sums
-from hca_flows.runtime.listings import recalled
+from hca_flows.runtime.listings import Listed, recalled
 from hca_flows.summary import Summary
 from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.shards import Shard
+from hca_storage.files.concurrency import each_at
 from hca_storage.files.hashing import digest
 from hca_storage.store.index import Indexes
 from hca_storage.store.notes import read_note, write_note
@@ -124,18 +125,25 @@ class Ledger:
 
     def tables(self) -> Iterator[bytes]:
         """Each partition's rows of the table of images."""
-        return (self._note(entry.position)[1] for entry in self.entries())
+        return (body for _, body in each_at(self.store.url, self._note, self._positions()))
 
     def sample(self) -> Iterator[Dataset]:
         """Images that did not fail, evenly from across the shards."""
         stride, start = math.ceil(sum(each.images for each in self.entries()) / REVIEWED) or 1, 0
-        for position in (entry.position for entry in self.entries()):
-            if position.shard:
-                listed = recalled(self.store, position.shard, position.listing)
-                count = len(range(listed.listing.head["samples"])[: position.shard.limit])
-                rows, start = np.arange(start, count, stride), (start - count) % stride
-                if len(rows := np.setdiff1d(rows, self._note(position)[0]["failed_rows"])):
-                    yield listed.dataset(rows.tolist())
+        of_shards = [position for position in self._positions() if position.shard]
+        for listed, failed in each_at(self.store.url, self._listed_and_failed, of_shards):
+            count = len(range(listed.listing.head["samples"])[: listed.shard.limit])
+            rows, start = np.arange(start, count, stride), (start - count) % stride
+            if len(rows := np.setdiff1d(rows, failed)):
+                yield listed.dataset(rows.tolist())
+
+    def _positions(self) -> list[Position]:
+        return [entry.position for entry in self.entries()]
+
+    def _listed_and_failed(self, position: Position) -> tuple[Listed, list[int]]:
+        assert position.shard
+        listed = recalled(self.store, position.shard, position.listing)
+        return listed, self._note(position)[0]["failed_rows"]
 
     def _note(self, position: Position) -> tuple[dict[str, Any], bytes]:
         if not (note := read_note(self.store, position.note)):

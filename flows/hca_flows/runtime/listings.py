@@ -10,8 +10,10 @@ from hca_flows.runtime.errands import Errands
 from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.finding import Lister
 from hca_storage.datasets.shards import Listing, Shard, list_shard, listing_of
-from hca_storage.files.folders import UNASKED, Folder, version_of
+from hca_storage.files.access import version_of
+from hca_storage.files.folders import Folder
 from hca_storage.files.hashing import digest
+from hca_storage.files.locations import UNASKED
 from hca_storage.store.notes import read_note, write_note
 
 LISTING_VERSION = 1  # raise it when a shard would be listed differently
@@ -22,6 +24,7 @@ class Listed(NamedTuple):
     listing: Listing
     note: str
     """Its name in the store."""
+    is_new: bool = False
 
     def dataset(self, rows: Sequence[int] | None = None) -> Dataset:
         dataset = self.listing.dataset(self.shard, rows)
@@ -68,7 +71,7 @@ def _complete(errands: Errands, sought: Sought) -> Listed:
         name = digest(f"{listing.head}")
     if not errands.options.dry_run:
         write_note(errands.store, name, *listing)
-    return Listed(shard, listing, name)
+    return Listed(shard, listing, name, is_new=True)
 
 
 def recalled(store: Folder, shard: Shard, name: str) -> Listed:

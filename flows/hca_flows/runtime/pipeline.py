@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 
+from hca_core.basics.phrases import counted, needs_extra
 from hca_flows.errors import SetupError
 from hca_flows.messages import COUNTS, messages
 from hca_flows.options import Options, configured_server
@@ -19,7 +20,7 @@ from hca_flows.runtime.flow import give_head_start, process, run_as_flow
 from hca_flows.runtime.partition import Partition
 from hca_flows.runtime.run import Run
 from hca_flows.summary import Summary
-from hca_storage.files.folders import is_remote
+from hca_storage.files.locations import is_remote
 
 MS_PER_IMAGE = 500  # a job that costs no more than a small one at this rate is small too
 WRITING_MS = 1  # for a picture in a shard
@@ -33,7 +34,7 @@ def execute(job: Job, options: Options) -> Summary:
     if not options.is_remote:
         check_device(options.device)
     if options.dashboard and not options.is_remote and not find_spec("bokeh"):
-        raise SetupError("--dashboard needs an extra: pip install 'hca-saliency[dashboard]'")
+        raise SetupError(needs_extra("--dashboard", "dashboard"))
     with messages(options), Errands(options) as errands:
         run = Run(job, errands)
         if options.dry_run:
@@ -64,6 +65,7 @@ class Workload:
     is_accelerated: bool = False
     overflow: list[Partition] = field(default_factory=list)
     """The one that made the job large."""
+    _opened: int = 0
     _is_announced: bool = False
 
     def while_small(self, partitions: Iterator[Partition]) -> Iterator[Partition]:
@@ -74,6 +76,7 @@ class Workload:
             self.busy += max(plan.busy.sum(), min(later, len(plan.items)))
             self.network_items += plan.network_items
             self.is_accelerated |= plan.is_accelerated
+            self._opened += 1
             if not self._is_small():
                 self.overflow.append(partition)
                 return
@@ -86,16 +89,16 @@ class Workload:
                 give_head_start(self.run, partition, children)
             yield partition
 
-    def workers(self) -> int:
+    def workers(self, is_large: bool = False) -> int:
         worthwhile = max(math.ceil(self.cost_ms * self.run.progress.partitions / WORKER_MS), 1)
-        is_distant = is_remote(self.run.store.url)
+        is_distant = is_large and is_remote(self.run.store.url)
         return min(worthwhile, self.run.options.workers or affordable_workers(waiting=is_distant))
 
     def announce(self, plan: Plan, workers: int) -> None:
         device = describe_device(self.run.context(plan).device if plan.is_accelerated else "cpu")
         precisions = {getattr(step.node.settings, "precision", "auto") for step in plan.todo}
         network = "".join(f", with networks in {name}" for name in precisions - {"auto"})
-        log.info("Starting %d worker%s on %s%s.", workers, "s" * (workers > 1), device, network)
+        log.info("Starting %s on %s%s.", counted(workers, "worker"), device, network)
         self.run.progress.foresee(int(plan.busy.sum()))
         self._is_announced = True
 
@@ -103,8 +106,10 @@ class Workload:
         options, size = self.run.options, self.run.options.batch_size or SMALL_JOB
         if self.busy and (options.is_remote or options.dashboard or configured_server()):
             return False
-        is_cheap = self.network_items <= size and self.cost_ms <= size * MS_PER_IMAGE
-        return bool(is_cheap or self.busy <= size)
+        # One new shard says little of those to come, but two do.
+        share = size / (self.run.progress.whole_to_seen if self._opened > 1 else 1)
+        is_cheap = self.network_items <= share and self.cost_ms <= share * MS_PER_IMAGE
+        return bool(is_cheap or self.busy <= share)
 
 
 def _deserves_head_start(partition: Partition, workers: int) -> bool:
@@ -117,7 +122,7 @@ def _as_flow(run: Run, first: Partition, rest: Iterator[Partition], workload: Wo
     children, server = run.errands.children, configured_server()
     log.info("The run reports to a Prefect server %s.", f"at {server}" if server else "of its own")
     if not run.options.is_remote:
-        workers = workload.workers()
+        workers = workload.workers(is_large=True)
         workload.announce(first.first_plan, workers)
         run.errands.cluster.start_local(workers, workload.is_accelerated)
 

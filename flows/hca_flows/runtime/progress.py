@@ -25,9 +25,8 @@ class Meter:
     def show(self, done: float, total: int) -> None:
         with self._lock:
             now = time.monotonic()
-            self._text = (
-                f"{int(done):,} of {total:,} {self.unit}{self._time_left(now, done, total)}"
-            )
+            unit = self.unit.removesuffix("s") if total == 1 else self.unit
+            self._text = f"{int(done):,} of {total:,} {unit}{self._time_left(now, done, total)}"
             if not self.quiet and sys.stderr.isatty():
                 self._bar = self._bar or _started_bar()
                 self._bar.update(0, completed=done, total=total, description=self._text)
@@ -94,9 +93,18 @@ class Progress:
         return self._shown / max(self._total(), 1)
 
     @property
-    def sharing(self) -> int:
-        """How many partitions may be under way at once."""
-        return self.partitions if self._seen > 1 else 1
+    def sharing(self) -> float:
+        """How many partitions the latest can share the workers with, counting itself.
+
+        The first has them to itself. The last counts as a half, so that the run ends on short
+        batches, and no worker is left to finish a long one alone.
+        """
+        return self.partitions - self._seen + 0.5 if self._seen > 1 else 1
+
+    @property
+    def whole_to_seen(self) -> float:
+        """The factor from the partitions so far to an estimate for all."""
+        return self.partitions / max(self._seen, 1)
 
     def note_partition(self) -> None:
         self._seen += 1
@@ -136,5 +144,4 @@ class Progress:
             self._meter.show(self._shown, total)
 
     def _total(self) -> int:
-        expected = max(self._expected, self._foreseen)
-        return expected * self.partitions // max(min(self._seen, self.partitions), 1)
+        return round(max(self._expected, self._foreseen) * self.whole_to_seen)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from hca_core.stage import PROMPTS, Node, walk
+from hca_core.stage import IMAGE, PROMPTS, Node, walk
 from hca_core.weights import WeightsError, locate_weights
 from hca_flows.plan.batch import Failure
 from hca_flows.plan.code import CodeReader
@@ -21,8 +21,9 @@ from hca_flows.results.state import RunState
 from hca_flows.runtime.errands import Errands
 from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.sampling import mean_megapixels
-from hca_storage.files.folders import UNASKED, single_file
+from hca_storage.files.access import single_file
 from hca_storage.files.hashing import DigestMemory, digest
+from hca_storage.files.locations import UNASKED
 from hca_storage.files.redaction import unreadable
 from hca_storage.store.format import note_precision, precisions_used
 from hca_storage.store.index import Indexes
@@ -67,18 +68,21 @@ class Resolver:
     def scores_in(self, steps: dict[Node, Step]) -> dict[str, Node]:
         return {method: node for method, node in self._scores.items() if node in steps}
 
-    def state_of(self, dataset: Dataset, scope: str = "") -> RunState:
+    def state_of(self, dataset: Dataset, scope: str = "", is_new: bool = False) -> RunState:
         """The state before any work. Workers hash the files whose digests are not known."""
         job = self.job_for(dataset)
         dataset, nodes = job.dataset, self._nodes(bool(job.scores))
         roles = [role for role in dataset.files if any(role in node.roles for node in nodes)]
-        hashed = {
-            role: self.memory.digests(dataset.files[role], self.errands.spread, scope)
-            for role in roles
-        }
+        hashed, new_photos = {}, len(dataset) * is_new
+        for role in roles:
+            spread = partial(self.errands.spread, kind=role.partition(":")[0])
+            before = self.memory.files_read
+            hashed[role] = self.memory.digests(dataset.files[role], spread, scope)
+            new_photos += (self.memory.files_read - before) * (role == IMAGE.role)
         stages = {node.stage for node in walk(*nodes) if node.stage.network}
-        if stages and not self._precision:
-            self.errands.expect_networks(sum(stage.cost_ms for stage in stages))
+        if stages and new_photos and not self._precision:
+            self._measure_files(dataset)  # now, or it would wait for a child to import torch
+            self.errands.expect_networks(new_photos, sum(stage.cost_ms for stage in stages))
         self._precision = self._precision or self._choose_precision(job, hashed)
         return self._state(job, hashed, self._precision, partial(self._measure_files, dataset))
 

@@ -67,7 +67,9 @@ class Run:
             raise InputError(self.job.describe_emptiness([each.dataset() for each in ahead]))
         self._listings = itertools.chain(ahead, self._listings)
         logging.getLogger(__name__).info("%s", self.resolver.job_for(dataset).describe(bool(ahead)))
-        return self.resolver.state_of(dataset, ahead[-1].shard.name if ahead else "")
+        if not ahead:
+            return self.resolver.state_of(dataset)
+        return self.resolver.state_of(dataset, ahead[-1].shard.name, ahead[-1].is_new)
 
     @contextmanager
     def under_way(self) -> Iterator[None]:

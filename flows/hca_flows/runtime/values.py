@@ -1,6 +1,5 @@
 """What a batch's stages take as inputs: decoded files, stored results, or results made afresh."""
 
-import bisect
 import itertools
 import time
 from collections import Counter
@@ -21,20 +20,18 @@ from hca_flows.plan.batch import Batch, Failure, Item, Key, Outcome
 from hca_flows.plan.decoders import DECODERS
 from hca_flows.plan.keys import Step
 from hca_flows.runtime.commits import Commits
-from hca_storage.datasets.containers.reading import read_files
+from hca_flows.runtime.contents import AHEAD_BYTES, Contents
 from hca_storage.errors import BadFileError
-from hca_storage.files.folders import File, Folder, is_outage, is_remote
+from hca_storage.files.access import is_outage
+from hca_storage.files.folders import Folder
 from hca_storage.files.hashing import digest
 from hca_storage.files.redaction import describe_error, unreadable
 from hca_storage.images.credits import Credits, read_credits
 from hca_storage.store.packs import Pack
 
 MEMORY_BYTES = 400 << 20
-DOWNLOADED_BYTES = 128 << 20
 LARGE_BYTES = 2 << 20  # larger values, such as a whole photo, must not crowd out the features
 LARGE_MEMORY_BYTES = 210 << 20  # the photos and maps of a batch, unless the user made it larger
-AHEAD_BYTES = 32 << 20  # of inputs fetched before they are asked for
-MOST_AHEAD = 512  # items
 ATTEMPTS = 3
 FAILURES_IN_A_ROW = 8  # from the start of a batch: the stage may be at fault, and not the images
 
@@ -63,15 +60,12 @@ class Values:
         self.batch, self.outcome, self._commits = batch, outcome, commits
         self._memory: LRUCache[Key, Result] = LRUCache(MEMORY_BYTES, getsizeof=_size)
         self._large: LRUCache[Key, Result] = LRUCache(LARGE_MEMORY_BYTES, getsizeof=_size)
-        self._downloads: LRUCache[File, bytes] = LRUCache(DOWNLOADED_BYTES, getsizeof=len)
+        self._contents = Contents(batch)
         self._held: dict[Key, Result] | None = None
         self._errors: dict[Key, Failure] = {}
         self._packs: dict[str, Pack] = {}
         self._failures: Counter[Step] = Counter()
         self._working: set[Step] = set()
-        self._last_size = AHEAD_BYTES + 1  # stands for that of loose files not fetched yet
-        steps = [*batch.todo, *(output.step for output in batch.outputs)]
-        self._roles = {source.role for step in steps for source in step.reads()}
 
     def get(self, given: Step | Source, item: Item) -> Result:
         key = item.key(given) if isinstance(given, Step) else (given.kind, item.digests[given.role])
@@ -139,13 +133,13 @@ class Values:
             self._held = None
 
     def credits(self, item: Item) -> Credits:
-        return read_credits(self._content(IMAGE.role, item))
+        return read_credits(self._contents.of(item, IMAGE.role))
 
     def forget(self) -> None:
         """Prefect's records of a task refer to us until the garbage collector comes."""
         self._memory.clear()
         self._large.clear()
-        self._downloads.clear()
+        self._contents.forget()
 
     def _inputs(self, step: Step, item: Item) -> list[Result]:
         return [self.get(parent, item) for parent in step.parents]
@@ -165,7 +159,7 @@ class Values:
         is_lasting = False
         try:
             with self.outcome.timing("decode"):
-                content = self._content(source.role, item)
+                content = self._contents.of(item, source.role)
                 if digest(content) == item.digests[source.role]:
                     return DECODERS[source.kind](content)
             reason = "the file changed during the run"
@@ -177,40 +171,6 @@ class Values:
             reason, is_lasting = str(error), True
         raise self._errors.setdefault(key, Failure(source.role, reason, is_lasting))
 
-    def _content(self, role: str, item: Item) -> bytes:
-        """A remote or packed file brings those of the following items, so they cost one pass."""
-        if (file := item.files[role]).content:
-            return file.content
-        if file in self._downloads:
-            return self._downloads[file]
-        ahead = self._ahead_of(file, item)
-        content, *others = read_files([file, *ahead])
-        if isinstance(content, OSError):
-            raise content
-        if file.is_packed or is_remote(file.address):
-            self._last_size = len(content)
-            for each, raw in zip([file, *ahead], [content, *others], strict=True):
-                if isinstance(raw, bytes) and len(raw) <= AHEAD_BYTES:
-                    self._downloads[each] = raw
-        return content
-
-    def _ahead_of(self, file: File, item: Item) -> list[File]:
-        if not file.is_packed and not is_remote(file.address):
-            return []
-        files = (
-            each
-            for other in [item, *self._following(item)]
-            for role, each in other.files.items()
-            if role in self._roles and each != file and each not in self._downloads
-            if each.is_packed or (is_remote(each.address) and not each.content)
-        )
-        ahead, room = [], AHEAD_BYTES
-        for each in dict.fromkeys(files):
-            if (room := room - ((each.place and each.place.size) or self._last_size)) < 0:
-                break
-            ahead.append(each)
-        return ahead
-
     def _read(self, step: Step, item: Item, name: str) -> Result:
         """Read ahead for the following items, since a pack is cheaper to read in one go."""
         with self.outcome.timing("store"):
@@ -218,7 +178,7 @@ class Values:
                 store = Folder(self.batch.context.store)
                 self._packs[name] = Pack(store, step.stage_key, name, repair=True)
             pack, wanted = self._packs[name], item.key(step)[1]
-            keys = (other.key(step) for other in self._following(item))
+            keys = (other.key(step) for other in self.batch.following(item))
             sizes = {
                 key[1]: pack.entries[key[1]]["size"] for key in keys if self._pack_of(key) == name
             }
@@ -229,10 +189,6 @@ class Values:
         for input_hash, result in results.items():
             self._remembered((step.stage_key, input_hash), result)
         return results[wanted]
-
-    def _following(self, item: Item) -> list[Item]:
-        start = bisect.bisect(self.batch.items, item.number, key=lambda each: each.number)
-        return self.batch.items[start : start + MOST_AHEAD]
 
     def _pack_of(self, key: Key) -> str | None:
         self._commits.wait_for(key[0])

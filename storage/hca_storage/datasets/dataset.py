@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hca_core.basics.phrases import counted
 from hca_storage.datasets.listing import container_kind
 from hca_storage.datasets.matching import match
 from hca_storage.datasets.naming import map_names
 from hca_storage.errors import InputError
-from hca_storage.files.folders import File
+from hca_storage.files.locations import File
 from hca_storage.files.redaction import redact
 
 
@@ -56,7 +57,7 @@ class Dataset:
         for role, places in self.folders().items():
             kind, count = role.partition(":")[0], self.count(role)
             where = places[0] if len(places) == 1 else f"{len(places)} folders"
-            found.append(f"{count} {kind}{'s' * (count != 1)} in {where}")
+            found.append(f"{counted(count, kind)} in {where}")
         text = f"Found {', '.join(found)}{'' if 'mask' in self.files else ', and no masks'}."
         shards = [file for file in self.passed_over if container_kind(file.name)]
         if others := [file for file in self.passed_over if not container_kind(file.name)]:

@@ -16,7 +16,8 @@ from hca_storage.datasets.patterns import expand
 from hca_storage.datasets.shards import Shard, as_shards, list_shard
 from hca_storage.errors import InputError
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import File, Folder, Location, is_remote
+from hca_storage.files.folders import Folder
+from hca_storage.files.locations import File, Location, is_remote
 from hca_storage.files.names import fold, split_extension
 from hca_storage.files.redaction import redact, unreadable
 
@@ -103,13 +104,14 @@ def _sort_out(
 
 
 def _photos_in(listings: list[list[File]], given_masks: list[File]) -> Dataset:
-    excluded = {_identity(mask) for mask in given_masks}
+    real = cache(lambda folder: folder if is_remote(folder) else os.path.realpath(folder))
+    excluded = {f"{real(mask.folder)}/{mask.name}" for mask in given_masks}
     found: dict[str, tuple[File, File | None]] = {}
     passed_over = []
     for files in filter(None, listings):
         photos, mask_of, _, others = separate(files)
         passed_over += others
-        photos = [photo for photo in photos if _identity(photo) not in excluded]
+        photos = [each for each in photos if f"{real(each.folder)}/{each.name}" not in excluded]
         # In a dataset's root, names start below the photos' own folder.
         renamed = rebased(photos) if len(photos) < len(files) else photos
         mask_of = dict(zip(mask_of, rebased(list(mask_of.values())), strict=True))
@@ -199,12 +201,3 @@ def _pictures_in(
     if not pictures:
         raise InputError(redact(f"no {kind} in {location}"))
     return pictures
-
-
-def _identity(file: File) -> str:
-    return f"{_real(file.folder)}/{file.name}"
-
-
-@cache
-def _real(folder: str) -> str:
-    return folder if is_remote(folder) else os.path.realpath(folder)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hca_storage.datasets.listing import JPEG
 from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError, InputError
-from hca_storage.files.folders import File
+from hca_storage.files.locations import File
 from hca_storage.files.names import split_extension
 from hca_storage.files.redaction import redact
 from hca_storage.images.masks import is_grey, looks_like_mask

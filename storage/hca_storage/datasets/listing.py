@@ -7,21 +7,12 @@ from collections.abc import Iterator
 from urllib.parse import urljoin
 
 from hca_storage.errors import InputError
-from hca_storage.files.folders import (
-    UNASKED,
-    File,
-    Folder,
-    Location,
-    Place,
-    is_remote,
-    is_web,
-    read_bytes,
-    single_file,
-    to_url,
-)
+from hca_storage.files.access import read_bytes, single_file
+from hca_storage.files.folders import Folder
+from hca_storage.files.locations import UNASKED, File, Location, Place, is_remote, is_web, to_url
 from hca_storage.files.names import split_extension
 from hca_storage.files.redaction import redact
-from hca_storage.images.opening import is_image
+from hca_storage.images.opening import HEADER_BYTES, is_image
 from hca_storage.outputs.manifest import MANIFEST_FOLDER, OUTDATED, read_manifest
 from hca_storage.store.format import MARKER
 
@@ -32,7 +23,6 @@ ARRAY = ".npy"
 # Camera raw files begin like a TIFF, but only their thumbnail could be read.
 RAW = frozenset({".dng", ".cr2", ".nef", ".nrw", ".arw", ".pef", ".srw"})
 JUNK = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
-HEADER_BYTES = 1 << 18
 CONTAINER = re.compile(r"\.(?:(zip|parquet)|tar|tar\.(?:gz|bz2|xz)|tgz)$", re.I)
 SCHEMES = "http", "https", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"  # that a list may name
 

@@ -14,7 +14,8 @@ from hca_storage.datasets.containers.sidecars import plain
 from hca_storage.datasets.dataset import Dataset
 from hca_storage.datasets.listing import PICTURES, referenced
 from hca_storage.datasets.naming import map_names
-from hca_storage.files.folders import File, is_remote, is_web, read_bytes
+from hca_storage.files.access import read_bytes
+from hca_storage.files.locations import File, is_remote, is_web
 from hca_storage.files.names import safe_name, split_extension
 from hca_storage.files.redaction import redact
 

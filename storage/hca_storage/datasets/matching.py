@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from hca_storage.errors import InputError
-from hca_storage.files.folders import File
+from hca_storage.files.locations import File
 from hca_storage.files.names import fold, split_extension
 from hca_storage.files.redaction import redact
 

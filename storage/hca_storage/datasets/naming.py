@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 
-from hca_storage.files.folders import File
+from hca_storage.files.locations import File
 from hca_storage.files.names import fold, split_extension
 from hca_storage.files.redaction import redact
 

@@ -9,7 +9,8 @@ from braceexpand import braceexpand
 
 from hca_storage.datasets.listing import PICTURES, container_kind
 from hca_storage.errors import InputError
-from hca_storage.files.folders import Location, connected, is_remote, is_web, to_url
+from hca_storage.files.access import connected
+from hca_storage.files.locations import Location, is_remote, is_web, to_url
 from hca_storage.files.names import split_extension
 from hca_storage.files.redaction import redact
 

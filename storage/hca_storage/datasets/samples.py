@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hca_storage.datasets.containers.base import Details, Member
 from hca_storage.datasets.layouts import SIDE_DATA, separate
-from hca_storage.files.folders import File
+from hca_storage.files.locations import File
 from hca_storage.files.names import safe_name
 
 PHOTO_FIELD = re.compile(r"\.(image|img|photo|rgb)$", re.I)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hca_storage.datasets.containers.reading import read_files
 from hca_storage.errors import BadFileError
-from hca_storage.files.folders import File
+from hca_storage.files.locations import File
 from hca_storage.images.opening import open_header
 
 FILES_AT_ONCE = 32

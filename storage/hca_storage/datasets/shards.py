@@ -15,8 +15,9 @@ from hca_storage.datasets.listing import CONTAINER, container_kind
 from hca_storage.datasets.naming import map_names, rebased
 from hca_storage.datasets.samples import Sample, samples_of
 from hca_storage.errors import InputError
-from hca_storage.files.folders import UNASKED, File, Place, is_outage
+from hca_storage.files.access import is_outage
 from hca_storage.files.hashing import digest
+from hca_storage.files.locations import UNASKED, File, Place
 from hca_storage.files.names import safe_name
 from hca_storage.files.redaction import redact
 
@@ -43,8 +44,9 @@ def as_shards(files: Sequence[File]) -> list[Shard]:
     stems = {file: CONTAINER.sub("", file.url) for file in files}
     of_tars = {stem for file, stem in stems.items() if container_kind(file.name) == "tar"}
     kept = [f for f in stems if container_kind(f.name) != "parquet" or stems[f] not in of_tars]
-    outputs = [file._replace(name=CONTAINER.sub("", file.name) + ".shard") for file in kept]
-    names = (name.replace(".shard", "") for name in map_names(outputs))
+    # Where names clash, ``map_names`` keeps the extension, so this is one that no name can have.
+    outputs = [file._replace(name=CONTAINER.sub("", file.name) + ".\0") for file in kept]
+    names = (name.replace(".\0", "") for name in map_names(outputs))
     return [Shard(f, f"{n}.{container_kind(f.name)}") for f, n in zip(kept, names, strict=True)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from hca_storage.files.folders import is_remote
+from hca_storage.files.locations import is_remote
 
 REQUESTS = 16
 

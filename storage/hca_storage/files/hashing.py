@@ -9,21 +9,17 @@ from typing import Any
 import numpy as np
 
 from hca_core.basics.file_versions import HASH_DIGITS, hash_file
+from hca_storage.files.access import is_outage, read_bytes, version_of
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import (
-    UNASKED,
-    File,
-    Folder,
-    is_outage,
-    is_remote,
-    read_bytes,
-    version_of,
-)
+from hca_storage.files.folders import Folder
+from hca_storage.files.locations import UNASKED, File, is_remote
 from hca_storage.files.records import read_table, write_table
 
 DIGEST = f"S{HASH_DIGITS}"  # hexadecimal; empty where there is no file
 
-Spread = Callable[[Callable[[list[str]], list[Any]], list[str]], Iterable[Any]]
+OfFiles = Callable[[list[str]], list[Any]]
+Spread = Callable[[OfFiles, list[str], str], Iterable[Any]]
+"""Calls a function on files, and is told what to say that it is doing."""
 
 
 def digest(content: bytes | str) -> str:
@@ -80,7 +76,7 @@ def versions_of(urls: list[str]) -> list[str]:
     return list(each_at(max(urls, key=is_remote), version_of, urls))
 
 
-def in_this_process(function: Callable[[list[str]], list[Any]], urls: list[str]) -> Iterable[Any]:
+def in_this_process(function: OfFiles, urls: list[str], doing: str) -> Iterable[Any]:
     return function(urls) if urls else ()
 
 
@@ -89,6 +85,7 @@ class DigestMemory:
 
     def __init__(self, store: Folder, writable: bool) -> None:
         self.store, self.writable = store, writable
+        self.files_read = 0
 
     def digests(
         self, files: Sequence[File | None], spread: Spread = in_this_process, scope: str = ""
@@ -110,8 +107,10 @@ class DigestMemory:
             found[rows[places >= 0]] = table["digests"][places[places >= 0]]
         is_unknown = found[rows] == b""
         unknown = rows[is_unknown].tolist()
+        self.files_read += len(unknown)
         try:
-            answers = spread(digest_files, [loose[row].address for row in unknown])
+            urls = [loose[row].address for row in unknown]
+            answers = spread(digest_files, urls, "Checking the content of")
             for row, answer in zip(unknown, answers, strict=True):
                 if isinstance(answer, OSError):
                     errors[row] = answer
@@ -128,7 +127,8 @@ class DigestMemory:
 
 def _stamps(files: list[File], spread: Spread) -> np.ndarray:
     """Of each file's place and version; empty where it has no version."""
-    asked = iter(spread(versions_of, [file.address for file in files if file.version == UNASKED]))
+    unasked = [file.address for file in files if file.version == UNASKED]
+    asked = iter(spread(versions_of, unasked, "Looking for changes in"))
 
     def stamp(file: File) -> str:
         version = next(asked) if file.version == UNASKED else file.version

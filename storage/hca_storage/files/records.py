@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from hca_storage.files.access import connected
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import Folder, connected
+from hca_storage.files.folders import Folder
 
 HEAD = b'{"crc32": "%08x", "content": '
 

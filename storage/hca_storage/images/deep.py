@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from hca_core.basics.orientation import upright
 from hca_storage.errors import BadFileError
 from hca_storage.images.opening import (
     ORIENTATION,
@@ -95,7 +96,7 @@ def _from_png(content: bytes) -> Deep:
     header = open_header(content)
     with decoding("PNG"):
         samples = np.atleast_3d(imagecodecs.png_decode(content))
-    return Deep(_upright(samples, orientation_of(header)), header.info.get("icc_profile"))
+    return Deep(upright(samples, orientation_of(header)), header.info.get("icc_profile"))
 
 
 def _from_tiff(content: bytes) -> Deep | None:
@@ -117,12 +118,4 @@ def _from_tiff(content: bytes) -> Deep | None:
     samples = np.concatenate(planes, axis=2)[..., : colours + has_alpha]
     if page.photometric == kinds.MINISWHITE:
         samples[..., 0] = white_of(samples[..., 0]) - samples[..., 0]
-    return Deep(_upright(samples, orientation), profile)
-
-
-def _upright(samples: np.ndarray, orientation: int) -> np.ndarray:
-    if orientation not in range(2, 9):
-        return samples
-    turned = samples.swapaxes(0, 1) if orientation > 4 else samples
-    down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return turned[::down, ::across]
+    return Deep(upright(samples, orientation), profile)

@@ -17,6 +17,7 @@ from hca_storage.errors import BadFileError
 MAX_PIXELS = 250_000_000
 MAX_TEXT_BYTES = 128 << 20  # an editor's history in a PNG's XMP can run to many megabytes
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "GIF", "PPM", "JPEG2000")
+HEADER_BYTES = 1 << 18  # enough of a file for ``open_header``
 ORIENTATION = 0x0112
 END_OF_JPEG = b"\xff\xd9"
 

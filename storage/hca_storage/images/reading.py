@@ -4,7 +4,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from hca_storage.errors import BadFileError
-from hca_storage.files.folders import Location, read_bytes, to_url
+from hca_storage.files.access import read_bytes
+from hca_storage.files.locations import Location, to_url
 from hca_storage.files.redaction import redact
 from hca_storage.images.deep import from_pillow
 from hca_storage.images.photos import decode_photo, to_srgb

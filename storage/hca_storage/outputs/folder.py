@@ -8,17 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from hca_storage.errors import InputError
+from hca_storage.files.access import single_file
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import (
-    PARTIAL,
-    File,
-    Folder,
-    Location,
-    is_remote,
-    locked,
-    single_file,
-)
+from hca_storage.files.folders import PARTIAL, Folder, locked
 from hca_storage.files.hashing import DigestMemory
+from hca_storage.files.locations import File, Location, is_remote
 from hca_storage.files.names import fold, split_extension
 from hca_storage.files.redaction import unreadable
 from hca_storage.outputs.manifest import (

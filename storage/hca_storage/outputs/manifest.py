@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hca_core.basics.file_versions import file_version, hash_file
+from hca_storage.files.access import version_of
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import Folder, is_remote, version_of
+from hca_storage.files.folders import Folder
 from hca_storage.files.hashing import digest
+from hca_storage.files.locations import is_remote
 from hca_storage.files.records import read_records, write_record
 
 MANIFEST_FOLDER = ".hca-outputs"

@@ -3,7 +3,8 @@
 import os
 
 from hca_storage.errors import InputError
-from hca_storage.files.folders import Folder, Location
+from hca_storage.files.folders import Folder
+from hca_storage.files.locations import Location
 from hca_storage.files.records import write_record
 from hca_storage.files.redaction import describe_error
 

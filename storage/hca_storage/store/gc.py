@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from hca_storage.errors import DamagedPackError, InputError
+from hca_storage.files.access import is_disk_full
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import Folder, is_disk_full
+from hca_storage.files.folders import Folder
 from hca_storage.store.history import baseline_runs
 from hca_storage.store.inventory import Inventory, StagePacks
 from hca_storage.store.packs import Pack, PackWriter, delete_pack
@@ -68,12 +69,12 @@ def collect_garbage(
     tolerated = 0 if is_full else MOSTLY_DEAD
     survivors = []
     for stage_key in inventory.stages.keys() - busy:
-        shelf = inventory.stages[stage_key]
-        numbers = shelf.pack_numbers
+        stage = inventory.stages[stage_key]
+        numbers = stage.pack_numbers
         is_doomed = np.bincount(numbers, ~live[stage_key]) > tolerated * np.bincount(numbers)
-        freed += shelf.row_bytes[~live[stage_key] & is_doomed[numbers]].sum()
+        freed += stage.row_bytes[~live[stage_key] & is_doomed[numbers]].sum()
         if is_doomed.any() and not dry_run:
-            survivors += _delete_dead_packs(store, stage_key, shelf, live[stage_key], is_doomed)
+            survivors += _delete_dead_packs(store, stage_key, stage, live[stage_key], is_doomed)
     # Rewriting needs room, so it comes after all that only deletes.
     for stage_key, pack, input_hashes in survivors:
         with suppress(DamagedPackError):
@@ -88,7 +89,7 @@ def collect_garbage(
 
 
 def _sweep_uncommitted(inventory: Inventory, dry_run: bool) -> float:
-    committed = {(r, pack) for r, shelf in inventory.stages.items() for pack in shelf.packs}
+    committed = {(r, pack) for r, stage in inventory.stages.items() for pack in stage.packs}
     freed = 0
     for (stage_key, pack), written in inventory.pack_written.items():
         if (stage_key, pack) not in committed and time.time() - written > UNCOMMITTED_SECONDS:
@@ -99,18 +100,18 @@ def _sweep_uncommitted(inventory: Inventory, dry_run: bool) -> float:
 
 
 def _delete_dead_packs(
-    store: Folder, stage_key: str, shelf: StagePacks, live: np.ndarray, is_doomed: np.ndarray
+    store: Folder, stage_key: str, stage: StagePacks, live: np.ndarray, is_doomed: np.ndarray
 ) -> list[tuple[str, str, np.ndarray]]:
     """Delete the doomed packs with nothing live in them, and list what is live in the others."""
     for extension in "sqlite", "npz":  # the index; 0.2.0's was a table
         store.delete(f"indexes/{stage_key}.{extension}")
     survivors = []
-    living = np.flatnonzero(live & is_doomed[shelf.pack_numbers])
-    living = living[np.argsort(shelf.pack_numbers[living])]
-    numbers, starts = np.unique(shelf.pack_numbers[living], return_index=True)
+    living = np.flatnonzero(live & is_doomed[stage.pack_numbers])
+    living = living[np.argsort(stage.pack_numbers[living])]
+    numbers, starts = np.unique(stage.pack_numbers[living], return_index=True)
     for number, rows in zip(numbers, np.split(living, starts[1:]), strict=False):
-        survivors.append((stage_key, shelf.packs[number], shelf.input_hashes[rows]))
-    dead = [shelf.packs[number] for number in np.setdiff1d(np.flatnonzero(is_doomed), numbers)]
+        survivors.append((stage_key, stage.packs[number], stage.input_hashes[rows]))
+    dead = [stage.packs[number] for number in np.setdiff1d(np.flatnonzero(is_doomed), numbers)]
     list(each_at(store.url, partial(delete_pack, store, stage_key), dead))
     return survivors
 

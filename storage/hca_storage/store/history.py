@@ -6,8 +6,9 @@ from pathlib import Path
 
 from hca_storage.errors import InputError
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import Folder, is_remote, locked
+from hca_storage.files.folders import Folder, locked
 from hca_storage.files.hashing import digest
+from hca_storage.files.locations import is_remote
 from hca_storage.files.records import parse_record, write_record
 from hca_storage.store.runs import Record, lease, leased_runs, new_run_id
 

@@ -18,7 +18,8 @@ import numpy as np
 from hca_core.basics.results import Result
 from hca_storage.errors import DamagedPackError
 from hca_storage.files.concurrency import each_at
-from hca_storage.files.folders import Folder, is_remote
+from hca_storage.files.folders import Folder
+from hca_storage.files.locations import is_remote
 from hca_storage.files.records import fetch_large, read_records, seal_large
 from hca_storage.store.packs import Pack, manifest_name, packs_of
 

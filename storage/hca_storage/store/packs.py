@@ -16,11 +16,15 @@ import numpy as np
 
 from hca_core.basics.results import Result
 from hca_storage.errors import DamagedPackError
-from hca_storage.files.folders import Folder, connected, is_disk_full, is_remote
+from hca_storage.files.access import connected, is_disk_full
+from hca_storage.files.concurrency import each_at
+from hca_storage.files.folders import Folder
+from hca_storage.files.locations import is_remote
 from hca_storage.files.records import parse_record, write_record
 
 PACK_BYTES = 64 << 20  # a fuller pack is committed early, which bounds a worker's memory
 CHUNK_BYTES = 512 << 10
+SMALL_PACK_BYTES = 8 << 20  # a distant one is fetched whole, which takes fewer requests
 ZARR_FILES = "c.0", "zarr.json"
 
 
@@ -149,7 +153,11 @@ class Pack:
                 runs.append([])
             runs[-1].append(input_hash)
             end = self.entries[input_hash]["offset"] + self.entries[input_hash]["size"]
+        is_small = sum(entry["size"] for entry in self.entries.values()) <= SMALL_PACK_BYTES
         for run in runs:
+            if self._array is None and end > 0 and is_small and is_remote(self.store.url):
+                yield from self._decode_from_memory(run).items()
+                continue
             try:
                 results = self._decode(run)
             except Exception:  # zarr raises the same kinds of error for damage and for an outage
@@ -184,9 +192,10 @@ class Pack:
         import zarr
         from zarr.core.buffer.cpu import Buffer
 
-        below = f"packs/{self.stage_key}/{self.name}"
+        names = (f"packs/{self.stage_key}/{self.name}/{name}" for name in ZARR_FILES)
         try:
-            files: Any = {n: Buffer.from_bytes(self.store.read(f"{below}/{n}")) for n in ZARR_FILES}
+            contents = map(Buffer.from_bytes, each_at(self.store.url, self.store.read, names))
+            files: Any = dict(zip(ZARR_FILES, contents, strict=True))
         except FileNotFoundError:
             raise self._damaged("a file of it is missing") from None
         try:

@@ -10,8 +10,8 @@ import numpy as np
 
 from hca_core.basics.results import Result, expanded
 from hca_storage.errors import DamagedPackError
-from hca_storage.files.folders import Location, is_remote, to_url
 from hca_storage.files.hashing import digest_file, input_hashes
+from hca_storage.files.locations import Location, is_remote, to_url
 from hca_storage.files.names import split_extension
 from hca_storage.store.format import attach_store, default_store
 from hca_storage.store.index import Index, Indexes

@@ -28,8 +28,8 @@ def status(store: Folder) -> dict[str, Any]:
     stages: dict[str, Counter[str]] = defaultdict(Counter)
     for (stage_key, _), size in inventory.pack_bytes.items():
         stages[stage_key.rpartition("-")[0]]["bytes"] += size
-    for stage_key, shelf in inventory.stages.items():
-        stages[stage_key.rpartition("-")[0]]["results"] += int((~shelf.failed).sum())
+    for stage_key, stage in inventory.stages.items():
+        stages[stage_key.rpartition("-")[0]]["results"] += int((~stage.failed).sum())
     leased, runs = leased_runs(store), []
     for run in inventory.runs:
         rows = inventory.rows_of(run)

@@ -23,7 +23,7 @@ from hca_flows.summary import HEADLINE, Summary
 from hca_storage.datasets.finding import find_photos
 from hca_storage.datasets.sampling import contents
 from hca_storage.errors import BadFileError, InputError
-from hca_storage.files.folders import File, Location
+from hca_storage.files.locations import File, Location
 from hca_storage.outputs.folder import publish
 
 TIMED_IMAGES = 12

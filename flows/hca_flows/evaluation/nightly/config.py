@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, SecretStr, field_validator
 
-from hca_core.metrics.scores import PER_IMAGE
 from hca_core.settings import Settings, SettingsError, suggest
 from hca_flows.config import read_config
 from hca_flows.evaluation.suite import Name, Suite
+from hca_flows.report.tables import chosen_metrics
 from hca_flows.runtime.services.environment import private_environment
-from hca_storage.files.folders import Location
+from hca_storage.files.locations import Location
 from hca_storage.store.format import default_store
 
 CRON_FIELDS = 5
@@ -55,9 +55,7 @@ class NightlySettings(Settings):
     @field_validator("metrics")
     @classmethod
     def _are_metrics(cls, metrics: tuple[str, ...]) -> tuple[str, ...]:
-        for name in set(metrics) - set(PER_IMAGE):
-            raise ValueError(f"unknown metric {name!r}; {suggest(name, list(PER_IMAGE))}")
-        return metrics
+        return tuple(chosen_metrics(metrics))
 
     def next_time(self) -> datetime:
         return _next_time(self.cron, datetime.now(zoneinfo.ZoneInfo(self.timezone)))

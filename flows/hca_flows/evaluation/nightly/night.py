@@ -13,7 +13,7 @@ from hca_flows.evaluation.nightly.verdicts import verdict_of
 from hca_flows.evaluation.suite import evaluate_suite
 from hca_flows.summary import Summary, merge
 from hca_storage.errors import InputError
-from hca_storage.files.folders import Location
+from hca_storage.files.locations import Location
 from hca_storage.store.format import attach_store
 from hca_storage.store.history import History, NightRunningError
 from hca_storage.store.runs import Record

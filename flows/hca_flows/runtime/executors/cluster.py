@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from hca_flows.runtime.executors.devices import gpu_workers, has_gpu
 from hca_flows.runtime.executors.job_queue import JobQueue
 from hca_flows.runtime.services.dask_settings import NO_MESSAGE_LOG
 from hca_flows.runtime.services.supervised import SupervisedProcess
-from hca_storage.files.folders import to_url
+from hca_storage.files.locations import to_url
 from hca_storage.files.redaction import describe_error, redact
 
 REMIND_SECONDS = 30
@@ -45,7 +46,7 @@ class Cluster(ExitStack):
         """Returns at once, so that the workers' imports overlap the Prefect server's start."""
         accelerators = gpu_workers(self.options.device, workers) if is_accelerated else []
         self.expected_workers = workers + len(accelerators)
-        preload = ["torch"] if is_accelerated else []
+        preload = ["torch"] * is_accelerated + ["s3fs"] * ("s3fs" in sys.modules)
         arguments = [str(workers), "--accelerators", *accelerators, "--preload", *preload]
         arguments += ["--dashboard"] * self.options.dashboard
         self._local = SupervisedProcess(

@@ -10,6 +10,7 @@ from typing import Any
 from distributed import KilledWorker
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
+from hca_core.basics.phrases import counted
 from hca_flows.errors import SetupError, StrandedError, WorkerDiedError, classified
 from hca_flows.plan.batch import Batch, OnDone, OnProgress, Outcome
 from hca_flows.runtime import loaded_code
@@ -40,7 +41,7 @@ class DaskExecutor:
 
     def describe(self) -> str:
         count, gpus = len(self._workers), sum(map(has_gpu, self._workers.values()))
-        return f"{count} worker{'s' * (count != 1)}" + f", {gpus} of them on GPUs" * bool(gpus)
+        return counted(count, "worker") + f", {gpus} of them on GPUs" * bool(gpus)
 
     def slots(self) -> int:
         if time.monotonic() - self._refreshed > REFRESH_SECONDS:
@@ -92,7 +93,7 @@ class DaskExecutor:
                 batch = replace(batch, context=replace(batch.context, device=device))
             elif plain:
                 placement = {"workers": plain, "allow_other_workers": True}
-        key, pause = f"batch-{uuid.uuid4().hex}", max(len(self._workers) / MOST_TICKS, 0.1)
+        key, pause = f"batch-{uuid.uuid4().hex}", max(len(self._workers) / MOST_TICKS, 0.25)
         self._listeners[key] = on_progress
         given = {"images": printable(batch.describe()), "batch": Opaque(batch)}
         future = self.cluster.client.submit(

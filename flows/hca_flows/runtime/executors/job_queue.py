@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from hca_core.basics.phrases import needs_extra
 from hca_flows.errors import SetupError
 from hca_flows.options import ClusterOptions
 from hca_flows.runtime.services.dask_settings import CLOSE_HTTP, NEVER_PAUSE
@@ -26,7 +27,7 @@ class JobQueue:
             self.has_dashboard = CLOSE_HTTP not in arguments["scheduler_options"].get("preload", ())
             self.cluster = kind[str(settings.kind)](**arguments)
         except ImportError:
-            raise SetupError("a job queue needs the jobqueue extra of hca-saliency") from None
+            raise SetupError(needs_extra("a job queue", "jobqueue")) from None
         except Exception as error:
             raise SetupError(f"cannot start the cluster: {describe_error(error)}") from None
 

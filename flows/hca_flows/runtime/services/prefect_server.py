@@ -83,22 +83,21 @@ class OwnServer(Server):
             self.process = SupervisedProcess(
                 "hca_flows.runtime.services.serve_prefect",
                 str(listener.fileno()),
+                *["--ui"] * self.has_ui,
                 environment=lambda scratch: self._environment(home or scratch),
                 pass_fds=[listener.fileno()],
             )
 
     def _environment(self, home: Path) -> dict[str, str]:
-        common = {
+        return {
             "PREFECT_HOME": str(home),
             "PREFECT_PROFILE": "ephemeral",  # Prefect's own; the user's is not in this home
             "PREFECT_API_URL": self.url,
             "PREFECT_SERVER_API_AUTH_STRING": self.login,
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home}/prefect.db",
             "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+            "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
         }
-        if self.has_ui:
-            return {**common, "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui")}
-        return {**common, "PREFECT__SERVER_EPHEMERAL": "1", "PREFECT__SERVER_FINAL": "1"}
 
     def dashboard(self) -> str:
         return f"{super().dashboard()}, with the login {self.login}"

@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import importlib
 import json
 import os
+from multiprocessing import forkserver
 from typing import Any
 
 import dask
@@ -41,11 +43,16 @@ async def serve(workers: int, accelerators: list[str], preload: list[str], dashb
     modules = [
         "hca_flows.runtime.services.worker_template",
         "distributed",
+        "pandas",  # each worker tells the scheduler its version
+        "zarr.codecs",
         "hca_flows.runtime.flow",
         "hca_flows.runtime.tasks",
         *preload,
     ]
     get_mp_context().set_forkserver_preload(modules)
+    forkserver.ensure_running()
+    # The scheduler unpickles each task, and the workers would be idle while it imported this.
+    importlib.import_module("hca_flows.runtime.tasks")
     # Loopback is open to every user of the machine, so only the holders of this key may connect.
     security = Security.temporary()
     private = {**LOOPBACK, "protocol": "tls", "security": security, "preload": [CLOSE_HTTP]}

@@ -41,5 +41,8 @@ if __name__ == "__main__":
 
     if not (database := Path(os.environ["PREFECT_HOME"], "prefect.db")).exists():
         create_database(database)
-    server = uvicorn.Server(uvicorn.Config(create_app(), log_level="error", lifespan="on"))
+    # Recording each task costs a twentieth of a run, and without the UI nobody could look at them.
+    is_unseen = "--ui" not in sys.argv
+    app = create_app(ephemeral=is_unseen, webserver_only=is_unseen, final=True)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
     server.run(sockets=[socket.socket(fileno=int(sys.argv[1]))])

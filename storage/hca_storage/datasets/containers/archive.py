@@ -6,7 +6,7 @@ from hca_storage.datasets.containers.base import Container, Member
 from hca_storage.datasets.containers.sidecars import LONGEST_SIDECAR, SIDECARS, read_sidecar
 from hca_storage.datasets.listing import PICTURES, is_hidden, may_be_picture
 from hca_storage.errors import MAX_FILE_BYTES, TOO_LARGE
-from hca_storage.files.folders import Place
+from hca_storage.files.locations import Place
 from hca_storage.files.names import split_extension
 from hca_storage.images.opening import is_image
 

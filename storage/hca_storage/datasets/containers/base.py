@@ -7,8 +7,9 @@ from typing import IO, Any, NamedTuple
 from fsspec.spec import AbstractBufferedFile
 
 from hca_storage.errors import MAX_FILE_BYTES, TOO_LARGE
-from hca_storage.files.folders import File, Place, is_remote, read_bytes, size_of
+from hca_storage.files.access import read_bytes, size_of
 from hca_storage.files.hashing import digest
+from hca_storage.files.locations import File, Place, is_remote
 from hca_storage.files.names import safe_name
 from hca_storage.files.redaction import describe_error
 

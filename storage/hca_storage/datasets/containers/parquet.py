@@ -12,7 +12,7 @@ from hca_storage.datasets.containers.base import Container, Member
 from hca_storage.datasets.containers.sidecars import plain
 from hca_storage.datasets.listing import PICTURES, referenced
 from hca_storage.errors import MAX_FILE_BYTES, TOO_LARGE, InputError
-from hca_storage.files.folders import File, Place
+from hca_storage.files.locations import File, Place
 from hca_storage.files.names import safe_name, split_extension
 
 PARQUET = "parquet"

@@ -8,7 +8,9 @@ from typing import Any
 
 from hca_storage.datasets.containers.archive import Archive
 from hca_storage.datasets.containers.base import Member
-from hca_storage.files.folders import Place, read_bytes
+from hca_storage.files.access import read_bytes
+from hca_storage.files.concurrency import each_at
+from hca_storage.files.locations import Place
 
 PLAIN, COMPRESSED = "tar", "compressed tar"
 LONGEST_GAP = 1 << 20  # between members that are still fetched in one request
@@ -84,10 +86,13 @@ class Tar(Archive):
         for place in places[1:]:
             is_near = place.start - runs[-1][-1].start - runs[-1][-1].size < LONGEST_GAP
             runs[-1].append(place) if is_near else runs.append([place])
-        for run in runs:
-            start, end = run[0].start, run[-1].start + run[-1].size
-            content = read_bytes(self.file.address, end, start) if end > start else b""
-            yield from (content[p.start - start : p.start - start + p.size] for p in run)
+        for contents in each_at(self.file.address, self._read_together, runs):
+            yield from contents
+
+    def _read_together(self, places: list[Place]) -> list[bytes]:
+        start, end = places[0].start, places[-1].start + places[-1].size
+        content = read_bytes(self.file.address, end, start) if end > start else b""
+        return [content[each.start - start : each.start - start + each.size] for each in places]
 
     def _read(self, place: Place) -> bytes:
         self._archive.fileobj.seek(place.start)

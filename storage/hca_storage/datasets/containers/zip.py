@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from hca_storage.datasets.containers.archive import Archive
 from hca_storage.datasets.containers.base import Member
-from hca_storage.files.folders import Place
+from hca_storage.files.locations import Place
 
 ZIP = "zip"
 CHUNK_BYTES = 4096
