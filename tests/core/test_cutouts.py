@@ -6,6 +6,7 @@ import pytest
 import skimage.data
 
 from hca_core.postprocess.cutouts import CutoutSettings, cutout
+from hca_core.postprocess.objects import regions
 from hca_core.resizing import resize
 from hca_core.stage import OPAQUE
 
@@ -71,3 +72,11 @@ def test_options_keep_the_main_object_trim_it_and_put_it_on_a_colour():
 def test_any_size_and_an_empty_or_full_map(shape, level):
     layer = cut(np.full((*shape, 3), 90, np.uint8), np.full(shape, level, np.uint8), trim=0)
     assert (layer == ([90, 90, 90, 255] if level else 0)).all() and layer.shape == (*shape, 4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_regions_have_the_boxes_and_areas_that_opencv_gives(seed):
+    random = np.random.default_rng(seed)
+    mask = random.random(random.integers(1, 40, 2)) < seed / 5
+    expected = cv2.connectedComponentsWithStats(mask.view(np.uint8))[2][1:]
+    assert sorted(regions(mask, least=0)[2].tolist()) == sorted(expected.tolist())
