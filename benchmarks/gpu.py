@@ -14,12 +14,13 @@ from pathlib import Path
 from hca_core.basics.hardware import fit_precisions, resolve_device
 from hca_core.methods import configure
 from hca_core.stage import IMAGE, stepwise
+from hca_flows.cli.assignments import parse_assignment
 from hca_flows.runtime.services.supervised import ONE_THREAD
 from hca_storage.images.photos import decode_photo
 
 BATCH = 64
 folder, method, *assignments = sys.argv[1:]
-graph = configure(method, dict(each.split("=", 1) for each in assignments)).graph()
+graph = configure(method, dict(map(parse_assignment, assignments))).graph()
 
 
 def count_maps(contents: list[bytes]) -> int:

@@ -21,9 +21,8 @@ RIM = np.ones((9, 9))
 def pasted(photo: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The picture, and the subject's alpha. A mask's last pixels are often the old background."""
     alpha = cv2.GaussianBlur(cv2.erode(mask, np.ones((3, 3))) / 255, (0, 0), 0.8)
-    return (alpha[..., None] * photo + (1 - alpha[..., None]) * GREEN).round().astype(
-        np.uint8
-    ), alpha
+    mixed = alpha[..., None] * photo + (1 - alpha[..., None]) * GREEN
+    return mixed.round().astype(np.uint8), alpha
 
 
 def rim_error(

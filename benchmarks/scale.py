@@ -54,7 +54,7 @@ def fill_store() -> None:
     job = Job("run", find_photos(["data"]), {"hca-dino": method.graph()})
     job.rating = method.confidence()
     options = Options(batch_size=64)
-    job.measures = measures(saliency=job.maps["hca-dino"])
+    job.measures = measures(saliency=job.maps["hca-dino"], assessed=method.assessment())
     with Errands(options) as errands:
         started = Run(job, errands).loose
     mask = scene(0, (24, 32))[1]
@@ -64,9 +64,8 @@ def fill_store() -> None:
         "finish": mask * np.uint8(255),
         "scores": scores.function(mask * np.uint8(255), mask),
     }
-    wanted = (
-        None if job.scores else ("sca", "confidence", "finish", "measures")
-    )  # all that plans read
+    # Without masks, only those that plans read.
+    wanted = None if job.scores else ("sca", "confidence", "finish", "measures")
     for step, todo in started.first_plan.todo.items():
         if wanted is None or step.name in wanted:
             input_hashes = started.state.keyed.input_hashes(step)[todo].astype(str).tolist()

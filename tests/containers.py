@@ -5,6 +5,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -14,6 +15,11 @@ from support import scene
 
 def encoded(array, kind="PNG"):
     Image.fromarray(array).save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+def as_npy(array):
+    np.save(file := io.BytesIO(), array)
     return file.getvalue()
 
 

@@ -105,9 +105,8 @@ class Transformer:
         if queries.is_cpu and queries.dtype == torch.bfloat16:
             # One head's weights fit in the cache, so this is far faster than the fused kernel.
             heads = zip(queries.unbind(1), keys.unbind(1), values.unbind(1), strict=True)
-            mixed = torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], 2).transpose(
-                1, 2
-            )
+            by_head = [(q @ k.mT).softmax(-1) @ v for q, k, v in heads]
+            mixed = torch.stack(by_head, 2).transpose(1, 2)
         else:
             mixed = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, scale=1)
         tokens = self.tokens + block.ls1(block.attn.proj(mixed.transpose(1, 2).flatten(2)))

@@ -10,9 +10,9 @@ def are_alike(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     (rows, columns), (other_rows, other_columns) = first[:2], second[:2]
     if (rows, columns) == (other_columns, other_rows):
         return rows == columns  # one is turned, however nearly square they are
-    return columns * other_rows <= MOST_STRETCH * (rows + 1) * (
-        other_columns + 1
-    ) and rows * other_columns <= MOST_STRETCH * (columns + 1) * (other_rows + 1)
+    is_too_wide = columns * other_rows > MOST_STRETCH * (rows + 1) * (other_columns + 1)
+    is_too_tall = rows * other_columns > MOST_STRETCH * (columns + 1) * (other_rows + 1)
+    return not (is_too_wide or is_too_tall)
 
 
 def size_of(shape: tuple[int, ...]) -> str:

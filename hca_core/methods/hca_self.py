@@ -98,14 +98,12 @@ class HcaSelf(GuidedAutomata):
                     f"{self.prior.weights} was fitted with features.{key} = {fitted_on[key]}; "
                     "use that, or make a new prior with `hca fit`"
                 )
-        weights = fitted_on.get("weights")  # the priors of 0.2.0 do not say
-        is_same_commit = "@" in self.features.weights and self.features.weights == fitted_on.get(
-            "hub"
-        )
-        if weights and not is_same_commit and hash_of_weights(self.features.weights) != weights:
+        weights, ours = fitted_on.get("weights"), self.features.weights  # 0.2.0's priors do not say
+        is_same_commit = "@" in ours and ours == fitted_on.get("hub")
+        if weights and not is_same_commit and hash_of_weights(ours) != weights:
             raise WeightsError(
                 f"{self.prior.weights} was fitted on other features.weights than "
-                f"{self.features.weights}; make a new prior with `hca fit`"
+                f"{ours}; make a new prior with `hca fit`"
             )
 
 

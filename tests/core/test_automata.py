@@ -71,6 +71,14 @@ def test_neighbours_are_within_two_hops_or_both_on_the_border():
     assert set(map(tuple, neighbour_pairs(labels, ends, True))) == two_hops | {(0, 3), (1, 4)}
 
 
+@pytest.mark.parametrize("side", [7, 8, 13])  # fewer cells than one word of bits, as many, and more
+def test_neighbours_on_a_shuffled_grid(side):
+    labels = np.random.default_rng(0).permutation(side**2).astype(np.uint16).reshape(side, side)
+    places, border = np.c_[np.divmod(labels.argsort(axis=None), side)], border_cells(labels, 0)
+    linked = (np.abs(places[:, None] - places).sum(axis=2) <= 2) | np.outer(border, border)
+    assert (neighbour_pairs(labels, border, False) == np.argwhere(np.triu(linked, 1))).all()
+
+
 def test_border_cells():
     labels = np.arange(9, dtype=np.uint16).reshape(3, 3)
     assert np.flatnonzero(~border_cells(labels, 0)).tolist() == [4]

@@ -10,8 +10,6 @@ from scipy import stats
 from hca_flows import evaluate, run, sweep
 from support import computed, hca, hca_json, load, make_dataset, save, scene
 
-HOSTILE = "=1+1 <img src=x onerror=alert(1)> <!--<script> $a_b$ & 猫"
-
 
 def make_maps(folder, blur, pattern="{:04}.png", count=4):
     for number in range(count):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from containers import as_npy
 from hca_core.metrics.mask_classes import IGNORED, OBJECT
 from hca_core.metrics.mask_conventions import MaskSettings, agreed, classify, examine
 from hca_core.metrics.scores import PER_IMAGE, scores
@@ -26,11 +27,6 @@ def encoded(array, kind="PNG", palette=None, **options):
     if palette:
         image.putpalette(palette)
     image.save(buffer, kind, **options)
-    return buffer.getvalue()
-
-
-def as_npy(array):
-    np.save(buffer := io.BytesIO(), array)
     return buffer.getvalue()
 
 

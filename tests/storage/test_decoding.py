@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, PngImagePlugin
 
+from containers import as_npy
 from hca_storage import BadFileError, read_image
 from hca_storage.images.masks import decode_map
 from hca_storage.images.opening import open_header
@@ -86,12 +87,6 @@ def test_what_hides_under_transparency_does_not_matter():
 def tiff(array, **options):
     buffer = io.BytesIO()
     tifffile.imwrite(buffer, array, **options)
-    return buffer.getvalue()
-
-
-def npy(array):
-    buffer = io.BytesIO()
-    np.save(buffer, array)
     return buffer.getvalue()
 
 
@@ -207,24 +202,24 @@ def test_maps():
     grey = np.where(MASK, 255, grey).astype(np.uint8)
     shares = grey / 255
     for content in (
-        *map(npy, [grey, shares, shares[None, None].astype(np.float16), shares[..., None]]),
-        *map(npy, [grey.astype(np.int64), grey.astype(np.float32), shares * 1.0000002 - 1e-7]),
+        *map(as_npy, [grey, shares, shares[None, None].astype(np.float16), shares[..., None]]),
+        *map(as_npy, [grey.astype(np.int64), grey.astype(np.float32), shares * 1.0000002 - 1e-7]),
         tiff(shares * 1.0000002),
         encoded((shares * 1.0000002).astype(np.float32), "TIFF"),
         encoded(grey.astype(np.uint16) << 4),
     ):
         assert (decode_map(content) == grey).all()
-    assert (decode_map(npy(MASK)) == MASK * 255).all()
+    assert (decode_map(as_npy(MASK)) == MASK * 255).all()
 
 
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
         (encoded(PHOTO), "colour"),
-        (npy(MASK * 14.0 - 7), "logits"),
-        (npy(np.where(MASK, np.nan, 0)), "nan"),
-        (npy(PHOTO), "not one grey picture"),
-        (npy(np.array([{}])), "damaged .npy"),
+        (as_npy(MASK * 14.0 - 7), "logits"),
+        (as_npy(np.where(MASK, np.nan, 0)), "nan"),
+        (as_npy(PHOTO), "not one grey picture"),
+        (as_npy(np.array([{}])), "damaged .npy"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -39,9 +39,7 @@ def review(finished: Finished) -> dict[str, Any]:
     }
     layers |= {f"map {number}": job.maps[name] for number, name in enumerate(methods)}
     links = {name: links_to(finished, given, items) for name, given in layers.items()}
-    lacks_links = not all(each and any(each["files"]) for each in links.values()) or bool(
-        job.shards
-    )
+    lacks_links = bool(job.shards) or not all(links.values())
     rows = _spread(len(items), min(MOST_EMBEDDED_ROWS, MOST_EMBEDDED // len(layers)) * lacks_links)
     stages = _stages(job.maps[methods[0]]) if job.measures else {}
     first = range(min(WITH_STAGES, len(items)))
@@ -65,11 +63,10 @@ def _figures(finished: Finished, methods: list[str]) -> list[Column]:
     """The first is the one that the worst images have least of. NaN where an item has none."""
     job, columns, ious = finished.job, [], []
     for number, method in enumerate(methods if finished.evaluations else ()):
+        per_image = finished.evaluations[method].per_image
         for name in SHOWN_METRICS:
             values = np.full(len(job.dataset), np.nan)
-            values[finished.scored] = finished.evaluations[method].per_image[
-                :, PER_IMAGE.index(name)
-            ]
+            values[finished.scored] = per_image[:, PER_IMAGE.index(name)]
             title = HEADLINE[name] + f" of {method}" * (len(methods) > 1)
             columns.append({"title": title, "values": values, "method": number, "metric": name})
             columns[-1]["worst"] = "high" if name in LOWER_IS_BETTER else "low"

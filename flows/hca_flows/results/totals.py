@@ -38,9 +38,8 @@ class Totals:
         add_counts(whole.stages, part.stages)
         add_counts(whole.resized, part.resized)
         for method, names in part.resized_files.items():
-            whole.resized_files[method] = (whole.resized_files.get(method, []) + names)[
-                :MOST_LISTED
-            ]
+            earlier = whole.resized_files.get(method, [])
+            whole.resized_files[method] = (earlier + names)[:MOST_LISTED]
         for method, more in sums.items():
             self._sums[method] += np.array(more, dtype=object)
 

@@ -81,9 +81,8 @@ def open_upright(content: bytes, at_least: int | None = None) -> Image.Image:
     try:
         image = _loaded(content, at_least)
     except BadFileError as error:
-        if str(error) not in ("truncated JPEG", "truncated MPO") or not _lacks_only_its_end(
-            content
-        ):
+        is_short_jpeg = str(error) in ("truncated JPEG", "truncated MPO")
+        if not (is_short_jpeg and _lacks_only_its_end(content)):
             raise
         image = _loaded(content + END_OF_JPEG, at_least)
     # Viewers show a photo whose metadata is broken as it is stored, and so do we.

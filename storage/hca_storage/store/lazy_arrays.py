@@ -93,9 +93,8 @@ def _layouts(store: Folder, keys: list[str], places: np.ndarray) -> dict[str, La
         for pack in each_at(store.url, partial(Pack, store, stage_key), rows):
             for row in rows[pack.name]:
                 arrays = pack.entries[places["hash"][row, scale].decode()]["arrays"]
-                ranges = {name for name, _, _ in arrays} & {
-                    f"{name}_range" for name, _, _ in arrays
-                }
+                names = {name for name, _, _ in arrays}
+                ranges = names & {f"{name}_range" for name in names}
                 for name, dtype, shape in (each for each in arrays if each[0] not in ranges):
                     if name not in layouts:
                         kind = np.dtype(np.float32 if f"{name}_range" in ranges else dtype)

@@ -22,14 +22,7 @@ if TYPE_CHECKING:
     import pandas
     import xarray
 
-STAGES_OF_A_PASS = (
-    "features",
-    "superpixels",
-    "prior",
-    "subject",
-    "sca",
-    "cca",
-)  # not the whole photo's finish
+STAGES_OF_A_PASS = "features", "superpixels", "prior", "subject", "sca", "cca"  # and not the finish
 MAP = "map"  # stands for a method's last stage, whatever its name
 KEPT_TABLES = 64
 

@@ -14,6 +14,7 @@ from hca_storage.store.packs import Pack
 from hca_storage.store.runs import leased_runs
 
 MANIFEST = re.compile(r"[^/]+/\w+\.json")
+PARSERS = {"npz": parse_table, "sqlite": unsealed, "json": parse_record}
 # Files that cannot be made again are left for their owner to decide on. The others are deleted.
 REMEDIES = {
     **dict.fromkeys(["indexes", "digests", "inputs", "choices", "notes"], ""),
@@ -66,9 +67,7 @@ def verify(store: Folder) -> dict[str, Any]:
 
 
 def _is_damaged(store: Folder, name: str) -> bool:
-    parse = {"npz": parse_table, "sqlite": unsealed, "json": parse_record}.get(
-        name.rpartition(".")[2]
-    )
+    parse = PARSERS.get(name.rpartition(".")[2])
     try:
         return parse is not None and parse(store.read(name)) is None
     except FileNotFoundError:  # another process has removed it

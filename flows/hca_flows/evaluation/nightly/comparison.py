@@ -127,9 +127,8 @@ def _changes(
     changes = [f"{change.kind}: {change.text}" for change in found if change.text]
     if any(not change.text for change in found):
         changes.append("code: the method has other stages or settings")
-    if any(".weights" in each or ".data" in each for each in changes) and tonight.get(
-        "checkpoints"
-    ):
+    has_other_weights = any(".weights" in each or ".data" in each for each in changes)
+    if has_other_weights and tonight.get("checkpoints"):
         before, after = (", ".join(each.get("checkpoints", ())) for each in (baseline, tonight))
         changes.append(f"checkpoint: {after}" + f", after {before}" * (before not in ("", after)))
     counts = {
