@@ -9,7 +9,8 @@ from hca_core.metrics.mask_classes import BACKGROUND, OBJECT
 REACH, SIGMA = 3, 5  # the 7 × 7 Gaussian that spreads errors
 HALF_DISTANCE = 5  # a false alarm this far from the object has half of the extra weight
 FAR = 24 * HALF_DISTANCE  # and one this far has all but 6e-8 of it
-NEARNESS = 0.5 ** (np.sqrt(np.arange(FAR**2 + 1)) / HALF_DISTANCE)  # by squared distance
+NEARNESS = np.append(0.5 ** (np.sqrt(np.arange(FAR**2)) / HALF_DISTANCE), 0)  # by squared distance
+BLOCK, STEPS = 2048, 8  # pixels searched together, and columns between checks; it divides FAR
 
 # Offsets in the order in which the reference's distance transform breaks ties.
 NEAREST_FIRST = np.array(
@@ -42,41 +43,61 @@ def _around_object(mask: np.ndarray, room: int, *arrays: np.ndarray) -> list[np.
     return [array[box].copy() for array in arrays]
 
 
-@kernel(error_model="numpy")
 def _excused(grey: np.ndarray, levels: np.ndarray, classes: np.ndarray) -> float:
-    """Distances are exact, by Felzenszwalb and Huttenlocher: OpenCV's take twice as long."""
-    rows, columns = grey.shape
-    upright = np.where(classes == OBJECT, np.int32(0), np.int32(FAR))  # distances within a column
-    for row in range(1, rows):
-        np.minimum(upright[row], upright[row - 1] + np.int32(1), upright[row])
-    for row in range(rows - 2, -1, -1):
-        np.minimum(upright[row], upright[row + 1] + np.int32(1), upright[row])
-    total, owners, starts = 0.0, np.empty(columns, np.int64), np.empty(columns + 1)
+    alarms, upright = grey * (classes == BACKGROUND), _distances_within_columns(classes == OBJECT)
+    by_column = (cv2.transpose(each).ravel() for each in (alarms, upright))
+    return _sum_by_nearness(levels, len(grey), *by_column)
+
+
+@kernel()
+def _distances_within_columns(mask: np.ndarray) -> np.ndarray:
+    rows, columns = mask.shape
+    distances = np.full((rows + 1, columns), FAR, dtype=np.int16)  # the extra row is also row -1
     for row in range(rows):
-        heights, count, left, right = upright[row], 0, columns, 0
+        here, above = distances[row], distances[row - 1]
         for column in range(columns):
-            if classes[row, column] == BACKGROUND and levels[grey[row, column]]:
-                left, right = min(left, column), column + 1
-        # The lower envelope of each column's parabola. Those deep in the object are never on it.
-        for column in range(columns if right else 0):
-            beside = heights[max(column - 1, 0)] + heights[min(column + 1, columns - 1)]
-            if heights[column] < FAR and heights[column] + beside:
-                start, own = -np.inf, heights[column] ** 2 + column**2
-                while count:
-                    other = owners[count - 1]
-                    start = (own - heights[other] ** 2 - other**2) / (2 * (column - other))
-                    if start > starts[count - 1]:
-                        break
-                    count -= 1
-                owners[count], starts[count], count = column, start, count + 1
-        starts[count], number = np.inf, 0
-        for column in range(left, right if count else 0):
-            while starts[number + 1] < column:
-                number += 1
-            square = (column - owners[number]) ** 2 + heights[owners[number]] ** 2
-            if square < FAR**2 and classes[row, column] == BACKGROUND:
-                total += levels[grey[row, column]] * NEARNESS[square]
+            here[column] = 0 if mask[row, column] else min(np.int16(above[column] + 1), FAR)
+    for row in range(rows - 1, -1, -1):
+        here, below = distances[row], distances[row + 1]
+        for column in range(columns):
+            here[column] = min(np.int16(below[column] + 1), here[column])
+    return distances[:-1]
+
+
+@kernel(fastmath=True)
+def _sum_by_nearness(
+    levels: np.ndarray, rows: int, alarms: np.ndarray, upright: np.ndarray
+) -> float:
+    """Pixels come column by column. Each alarm tries ever farther columns for a nearer object.
+
+    That is exact, and in 16 bits it is several times as fast as OpenCV's distance transform.
+    """
+    padded = np.full(len(upright) + 2 * FAR * rows, FAR**2, dtype=np.int16)
+    for pixel in range(len(upright)):
+        padded[np.uint64(FAR * rows + pixel)] = upright[pixel] * upright[pixel]
+    total = 0.0
+    for start in range(0, len(alarms), BLOCK):
+        greys, middle = alarms[start : start + BLOCK], start + FAR * rows
+        squares, across = padded[middle : middle + len(greys)] * (greys > 0), 1
+        while across**2 < _largest(squares):
+            for _ in range(STEPS):
+                left, right = padded[middle - across * rows :], padded[middle + across * rows :]
+                for pixel in range(len(squares)):
+                    aslant = np.int16(min(left[pixel], right[pixel]) + across**2)
+                    squares[pixel] = min(squares[pixel], aslant)
+                across += 1
+        for pixel in range(len(squares)):
+            total += levels[greys[pixel]] * NEARNESS[np.uint16(squares[pixel])]
     return total
+
+
+@kernel()
+def _largest(squares: np.ndarray) -> int:
+    """numba's own ``max`` takes one value at a time."""
+    largest = np.int16(0)
+    for pixel in range(len(squares)):
+        largest = max(largest, squares[pixel])
+    return int(largest)
 
 
 def _missed(levels: np.ndarray, grey: np.ndarray, mask: np.ndarray) -> float:
@@ -97,7 +118,9 @@ def _errors_of_nearest_object(
     errors = np.zeros((rows, columns), dtype=np.float32)
     for row in range(rows):
         for column in range(columns):
-            if near[row, column]:
+            if mask[row, column]:
+                errors[row, column] = 1 - levels[grey[row, column]]
+            elif near[row, column]:
                 for index in range(len(NEAREST_FIRST)):
                     y, x = row + NEAREST_FIRST[index, 0], column + NEAREST_FIRST[index, 1]
                     if 0 <= y < rows and 0 <= x < columns and mask[y, x]:

@@ -86,6 +86,17 @@ def test_each_image_agrees_with_pysodmetrics(grey, mask):
     assert ours == pytest.approx(reference([(grey, mask)])[1], abs=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_weighted_f_agrees_however_far_the_false_alarms_lie(seed):
+    random = np.random.default_rng(seed)
+    shape = random.integers(150, 420, 2)
+    mask = random.random(shape) < 4 / shape.prod()
+    mask[-20:, :30] = True
+    grey = random.integers(0, 256, shape, np.uint8) * ((random.random(shape) < 0.01) | mask)
+    ours = dict(zip(PER_IMAGE, scores.function(grey, mask)["values"], strict=True))
+    assert ours["weighted_f"] == pytest.approx(reference([(grey, mask)])[1]["weighted_f"], rel=1e-6)
+
+
 def test_a_dataset_agrees_with_pysodmetrics():
     evaluation = summarise(enumerate(scores.function(*pair) for pair in cases()))
     curves, metrics = reference(cases())
