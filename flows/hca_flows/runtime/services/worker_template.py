@@ -4,5 +4,5 @@ import sys
 
 from hca_flows.runtime.services.environment import collect_garbage_less_often
 
-if "multiprocessing.forkserver" in sys.modules and sys.argv[0] == "-c":
+if "multiprocessing.forkserver import main" in sys.orig_argv[-1]:
     collect_garbage_less_often()
