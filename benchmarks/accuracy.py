@@ -135,10 +135,10 @@ def papers(data: Path) -> None:
 
 
 def precisions(data: Path) -> None:
-    vary = {"features.precision": ["float32", "bfloat16", "int8"]}
+    vary = {"features.precision": ["float32", "bfloat16", "int8", "int8-bfloat16"]}
     photos = sorted((data / "ECSSD/images").iterdir())
-    for method, some in ("hca-self", photos[::5]), ("hca-dino", photos):
-        show(hca_flows.sweep(some, vary, masks=data / "ECSSD", method=method, quiet=True))
+    for method in "hca-self", "hca-dino":
+        show(hca_flows.sweep(photos[::5], vary, masks=data / "ECSSD", method=method, quiet=True))
 
 
 def outside_maps(data: Path) -> None:

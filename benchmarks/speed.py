@@ -7,6 +7,7 @@ Version 0.2.0 is taken from this repository's history.
 """
 
 import io
+import itertools
 import json
 import os
 import shutil
@@ -14,6 +15,8 @@ import subprocess
 import sys
 import tarfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from common import HCA, HERE, best_of, choose, hca, row, scratch, timed
@@ -58,6 +61,12 @@ def fresh_run(photos: object, *more: object, **environment: str) -> tuple[float,
     )
 
 
+def in_turns(*runs: Callable[[], tuple], rounds: int = 2) -> list[tuple]:
+    """The quickest of each. They take turns, since a machine's speed drifts."""
+    results = [[run() for run in runs] for _ in range(rounds)]
+    return [min(each, key=lambda result: result[0]) for each in zip(*results, strict=True)]
+
+
 def faster(work: str, ours: float, baseline: float, unit: str = "s") -> None:
     row(work, ours, baseline, unit, f"{baseline / ours:.2f}×")
 
@@ -78,15 +87,16 @@ def plain_for_1000(script: str, ecssd: Path, count: int) -> float:
 
 def default(ecssd: Path) -> None:
     photos = ecssd / "images"
-    old, old_summary, _ = fresh_run(photos, **OLD)
-    new, summary, maps = fresh_run(photos)
+    (old, old_summary, _), (fast, *_), (new, summary, maps) = in_turns(
+        partial(fresh_run, photos, **OLD),
+        partial(fresh_run, photos, "--quality", "fast"),
+        partial(fresh_run, photos),
+    )
     files = [path.stat().st_size for path in Path("store").rglob("*") if path.is_file()]
     print(f"{sum(files) / 1e9:.2f} MB an image in {len(files)} files; {summary['seconds']}")
     again = hca("run", photos, "--out", "out", "--store", "store", *INT8, "--set", "sca.steps=6")[0]
     faster("The default, against 0.2.0's", new, old)
-    faster(
-        "`--quality fast`, against 0.2.0's default", fresh_run(photos, "--quality", "fast")[0], old
-    )
+    faster("`--quality fast`, against 0.2.0's default", fast, old)
     automata = (
         sum(each["seconds"][s] for s in ("superpixels", "sca", "cca"))
         for each in (summary, old_summary)
@@ -104,12 +114,9 @@ def default(ecssd: Path) -> None:
 
 
 def start_up(ecssd: Path) -> None:
-    seconds, summary, _ = min(
-        (fresh_run(sample(ecssd, 200)) for _ in range(2)), key=lambda run: run[0]
-    )
-    # What 50 more photos on each side of 200 cost is the rate once under way.
-    few, many = (min(fresh_run(sample(ecssd, n))[0] for _ in range(2)) for n in (125, 250))
-    rate, steady = summary["images"] / seconds, 125 / (many - few)
+    runs = (partial(fresh_run, sample(ecssd, count)) for count in (50, 200, 250))
+    few, seconds, many = (result[0] for result in in_turns(*runs, rounds=3))
+    rate, steady = 200 / seconds, 200 / (many - few)  # start-up cancels out of the second
     row("200 photos, against the rate once under way", rate, steady, "/s", f"{rate / steady:.0%}")
     photo = ecssd / "images/0002.jpg"
     ours = min(fresh_run(photo)[0] for _ in range(3))
@@ -150,10 +157,11 @@ def sam(ecssd: Path) -> None:
 def evaluation(ecssd: Path) -> None:
     hca("run", ecssd, "--out", "maps", "--method", "bsca", "--store", "other")
     masks = ecssd / "ground_truth_mask"
-    plain, output = timed(*PLAIN, "py_sod_metrics", "maps", masks)
-    scoring = "eval", "--maps", "maps", "--masks", masks
-    ours, summary = min(
-        (hca(*scoring, "--out", f"o{n}", "--store", f"s{n}") for n in "abc"), key=lambda run: run[0]
+    scoring, numbers = ("eval", "--maps", "maps", "--masks", masks), itertools.count()
+    (plain, output), (ours, summary) = in_turns(
+        partial(timed, *PLAIN, "py_sod_metrics", "maps", masks),
+        lambda: hca(*scoring, "--out", next(numbers), "--store", next(numbers)),
+        rounds=3,
     )
     assert all(abs(summary["metrics"]["maps"][k] - v) < 1e-4 for k, v in json.loads(output).items())
     faster("`hca eval --out`, against PySODMetrics", ours, plain)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import torch
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
+NEXT_BEST = {"int8-bfloat16": "bfloat16"}
 
 WithInt8 = Literal["auto", "float32", "bfloat16", "int8"]
 """The precisions of a network that has been checked in integers too."""
@@ -28,9 +28,15 @@ class NetworkSettings(WeightsSettings):
     has, unless the store already holds most results in another."""
 
     def on_hardware(self, best: str) -> Self:
-        """With the ``best`` precision that the hardware has, if this network is fit for it."""
+        """With the ``best`` precision that the hardware has, or the next that this network has."""
         allowed = get_args(type(self).model_fields["precision"].annotation)
-        return self.model_copy(update={"precision": best if best in allowed else "float32"})
+        while best not in allowed:
+            best = NEXT_BEST.get(best, "float32")
+        return self.model_copy(update={"precision": best})
+
+    def on_device(self, device: str) -> Self:
+        """With ``auto`` settled. In a job, the planner has done that."""
+        return self.on_hardware(fit_precisions(device)[0]) if self.precision == "auto" else self
 
 
 def load_network(
@@ -45,10 +51,9 @@ def load_network(
     ``check`` is given the network once, while it is still in float32 on the CPU.
     """
     path = locate_weights(settings.weights)
-    if settings.precision == "auto":
-        settings = settings.on_hardware(fit_precisions(device)[0])
+    precision = settings.on_device(device).precision
     version, place = file_version(path.stat()), resolve_device(device)
-    return _load(build, name, path, version, settings.precision, place, check)
+    return _load(build, name, path, version, precision, place, check)
 
 
 @lru_cache(maxsize=4)
@@ -76,7 +81,7 @@ def _load(
         check(network.float().eval())
     dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
     network.to(device, dtype).eval()
-    if precision == "int8":
+    if precision.startswith("int8"):
         use_int8(network)
     return network
 

@@ -20,7 +20,7 @@ class TokenSettings(VitSettings):
         "@c04b5193082a8d5b0c4856c7937384a48136c5de/model.safetensors"
     )
     architecture: Architecture = "vit_small_patch14_reg4_dinov2"
-    patches: Patches = 480
+    patches: Patches = 450
     blocks: tuple[Annotated[int, Field(ge=1, le=40)], ...] = Field(default=(8, 10), min_length=1)
     """The network's layers whose output is kept. It stops after the last of them."""
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from hca_core.network import NetworkSettings, WithInt8, load_network, normalised
+from hca_core.network import NetworkSettings, load_network, normalised
 from hca_core.resizing import resize, shape_with_area
 from hca_core.stacks import Tensors, in_stacks
 from hca_core.stage import Arrays
@@ -19,6 +20,8 @@ FEWEST_PATCHES = 64
 
 Architecture = Annotated[str, Field(pattern=r"^vit_\w+(\.\w+)?$")]
 Patches = Annotated[int, Field(ge=FEWEST_PATCHES, le=4096)]
+Precision = Literal["auto", "float32", "bfloat16", "int8", "int8-bfloat16"]
+"""The last has its linear layers in int8, and its attention in bfloat16."""
 
 TIMM_WEIGHTS = re.compile(r"hf://timm/(vit_\w+)\.(\w+)")
 SELF_SUPERVISED = "dino", "lvd142m"  # the tags that a name without one stands for
@@ -28,7 +31,7 @@ SMALL_VITS = {"vit_small_patch16_224": (16, 14, 0), "vit_small_patch14_reg4_dino
 
 
 class VitSettings(NetworkSettings):
-    precision: WithInt8 = "auto"  # type: ignore[assignment]
+    precision: Precision = "auto"  # type: ignore[assignment]
     architecture: Architecture
     """The name in timm of the model that the weights belong to. A tag, as in `NAME.openai`, says
     how its input is normalised."""
@@ -86,8 +89,8 @@ def _check_parity(network: Any) -> None:
 class Transformer:
     """A stack of photos on its way through the network."""
 
-    def __init__(self, network: Any, pixels: "torch.Tensor") -> None:
-        self.network = network
+    def __init__(self, network: Any, pixels: "torch.Tensor", precision: str = "float32") -> None:
+        self.network, self.precision = network, precision
         patches = network.patch_embed(normalised(pixels, network))
         self.grid, self.tokens = patches.shape[1:3], network.norm_pre(network._pos_embed(patches))
 
@@ -100,17 +103,19 @@ class Transformer:
 
     def advance(self, block: Any, queries: Any, keys: Any, values: Any) -> None:
         """Finish the block."""
-        import torch
-
-        if queries.is_cpu and queries.dtype == torch.bfloat16:
-            # One head's weights fit in the cache, so this is far faster than the fused kernel.
-            heads = zip(queries.unbind(1), keys.unbind(1), values.unbind(1), strict=True)
-            by_head = [(q @ k.mT).softmax(-1) @ v for q, k, v in heads]
-            mixed = torch.stack(by_head, 2).transpose(1, 2)
-        else:
-            mixed = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, scale=1)
+        mixed = self._mix(queries, keys, values)
         tokens = self.tokens + block.ls1(block.attn.proj(mixed.transpose(1, 2).flatten(2)))
         self.tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+
+    def _mix(self, queries: Any, keys: Any, values: Any) -> "torch.Tensor":
+        import torch
+
+        if not (queries.is_cpu and self.precision.endswith("bfloat16")):
+            return torch.nn.functional.scaled_dot_product_attention(queries, keys, values, scale=1)
+        # One head's weights fit in the cache, so this is far faster than the fused kernel.
+        heads = zip(*(each.bfloat16().unbind(1) for each in (queries, keys, values)), strict=True)
+        by_head = [(q @ k.mT).softmax(-1) @ v for q, k, v in heads]
+        return torch.stack(by_head, 2).to(queries.dtype).transpose(1, 2)
 
     def on_grid(self, tokens: "torch.Tensor") -> "torch.Tensor":
         """(images, tokens, ...) as (images, rows, columns, channels), with only the patches."""
@@ -124,10 +129,12 @@ def transform(
     device: str,
 ) -> list[Arrays]:
     """What ``read`` takes from the network, for each working copy."""
+    settings = settings.on_device(device)
     check = None if settings.architecture in SMALL_VITS else _check_parity
     network = load_network(_build, settings.architecture, settings, device, check)
     side, photos = network.patch_embed.patch_size[0], []
     for each in working:
         rows, columns = shape_with_area(each["pixels"].shape, settings.patches)
         photos.append({"pixels": resize(each["pixels"], (rows * side, columns * side))})
-    return in_stacks(lambda pixels: read(Transformer(network, pixels)), photos, device)
+    start = partial(Transformer, network, precision=settings.precision)
+    return in_stacks(lambda pixels: read(start(pixels)), photos, device)

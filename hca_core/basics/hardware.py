@@ -59,6 +59,13 @@ def fit_precisions(device: str = "auto") -> list[str]:
         import torch
 
         has = {"bfloat16": torch.cuda.is_bf16_supported(including_emulation=False)}
+    elif kind == "cpu":
+        has = {
+            # AVX-512 multiplies twice as fast in int8. With AMX, products are not what takes long.
+            "int8-bfloat16": cpu_has("avx512bf16") and not cpu_has("amx-bf16"),
+            "bfloat16": cpu_has("avx512bf16"),
+            "int8": cpu_has("avx2"),
+        }
     else:
-        has = {"bfloat16": cpu_has("avx512bf16"), "int8": cpu_has("avx2")} if kind == "cpu" else {}
+        has = {}
     return [*filter(has.get, has), "float32"]

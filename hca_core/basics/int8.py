@@ -1,4 +1,4 @@
-"""Linear layers and convolutions in integers, for CPUs that have no bfloat16.
+"""Linear layers and convolutions in integers, which a CPU multiplies faster than floats.
 
 Each token or picture has its own range, so no image affects another. torchao's layers are not
 used: AVX2 adds pairs of products in 16 bits, which their 8-bit weights overflow and 7 bits do not.

@@ -1,5 +1,6 @@
 """Precisions, stacks of photos, and cuts."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -28,19 +29,19 @@ from support import iou, scene
 
 
 @pytest.mark.parametrize(
-    ("features", "for_ours", "for_plug_ins"),
+    ("features", "for_dino", "for_vgg", "for_plug_ins"),
     [
-        ({"avx2", "avx512bf16"}, "bfloat16", "bfloat16"),
-        ({"avx2"}, "int8", "float32"),
-        (set(), "float32", "float32"),
+        ({"avx2", "avx512bf16", "amx-bf16"}, "bfloat16", "bfloat16", "bfloat16"),
+        ({"avx2", "avx512bf16"}, "int8-bfloat16", "bfloat16", "bfloat16"),
+        ({"avx2"}, "int8", "int8", "float32"),
+        (set(), "float32", "float32", "float32"),
     ],
 )
-def test_precision_follows_the_hardware(monkeypatch, features, for_ours, for_plug_ins):
+def test_precision_follows_the_hardware(monkeypatch, features, for_dino, for_vgg, for_plug_ins):
     monkeypatch.setattr(hardware, "cpu_has", features.__contains__)
-    best = hardware.fit_precisions("cpu")[0]
-    assert configure("hca-self").features.on_hardware(best).precision == for_ours
-    assert configure("hca").features.on_hardware(best).precision == for_ours
-    assert NetworkSettings(weights="").on_hardware(best).precision == for_plug_ins
+    assert configure("hca-self").features.on_device("cpu").precision == for_dino
+    assert configure("hca").features.on_device("cpu").precision == for_vgg
+    assert NetworkSettings(weights="").on_device("cpu").precision == for_plug_ins
 
 
 @pytest.mark.parametrize("is_native", [hardware.cpu_has("avx2"), False])
@@ -65,11 +66,14 @@ def test_the_largest_int8_products_do_not_overflow_with_avx2():
     ) == pytest.approx(63)
 
 
-@pytest.mark.parametrize("method", ["hca-self", "hca-dino", "hca"])
-def test_int8_finds_what_float32_does(method):
+@pytest.mark.parametrize(
+    ("method", "rough"),
+    [*itertools.product(["hca-self", "hca-dino"], ["int8", "int8-bfloat16"]), ("hca", "int8")],
+)
+def test_int8_finds_what_float32_does(method, rough):
     exact, quick = (
         saliency(skimage.data.astronaut(), method, settings={"features.precision": precision})
-        for precision in ("float32", "int8")
+        for precision in ("float32", rough)
     )
     assert (exact != quick).any()
     assert iou(exact > 0.5, quick > 0.5) > 0.95

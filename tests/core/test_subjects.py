@@ -48,6 +48,15 @@ def test_the_check_for_a_subject_can_be_turned_off():
     assert predict([skimage.data.brick()], settings={"presence.least": 0})[0].has_subject
 
 
+def test_a_small_subject_by_the_border_is_a_subject():
+    head = cv2.resize(skimage.data.chelsea()[:, 60:360], (44, 44), interpolation=cv2.INTER_AREA)
+    photo = np.dstack([skimage.data.gravel()[:240, :320]] * 3)
+    is_head = cv2.circle(np.zeros((44, 44), np.uint8), (22, 22), 21, 1, -1) > 0
+    photo[190:234, 6:50][is_head] = head[is_head]
+    found = predict([photo])[0].map > 0.5
+    assert found[190:234, 6:50][is_head].mean() > 0.8 and found.sum() < 1.5 * is_head.sum()
+
+
 def test_confidence_is_near_the_iou_and_falls_for_a_faint_subject():
     photo, mask = scene(0, (240, 320))
     noise = np.random.default_rng(0).normal(0, 25, photo.shape)

@@ -52,7 +52,7 @@ def test_the_key_of_the_default_features_is_the_released_one(dataset):
     """A new setting would change it, and cost every user their features."""
     run(dataset / "images/0000.jpg", settings={"features.precision": "float32"})
     (step,) = (each for each in open_store().runs()[0]["steps"] if each["stage"] == "features")
-    assert step["recipe"] == "features-9ae2ac90f8d8788d38a4"
+    assert step["recipe"] == "features-61b28b904b163df5e1af"
 
 
 def test_a_definitions_digest_is_the_same_in_every_python():

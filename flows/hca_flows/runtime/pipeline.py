@@ -97,7 +97,8 @@ class Workload:
     def announce(self, plan: Plan, workers: int) -> None:
         device = describe_device(self.run.context(plan).device if plan.is_accelerated else "cpu")
         precisions = {getattr(step.node.settings, "precision", "auto") for step in plan.todo}
-        network = "".join(f", with networks in {name}" for name in precisions - {"auto"})
+        names = " and ".join(sorted(precisions - {"auto"}))
+        network = names and f", with networks in {names}"
         log.info("Starting %s on %s%s.", counted(workers, "worker"), device, network)
         self.run.progress.foresee(int(plan.busy.sum()))
         self._is_announced = True
