@@ -74,6 +74,12 @@ def test_what_a_plug_in_prints_stays_out_of_the_json(dataset):
     assert hca_json("run", dataset, "--out", "out", "--method", "plugins:Chatty")["images"] == 4
 
 
+@pytest.mark.parametrize("command", ["", "run", "store", "store gc"])
+def test_help_can_be_piped(command):
+    shown = hca(*command.split(), "--help")
+    assert shown.stdout.startswith(f"Usage: hca {command}") and not shown.stderr
+
+
 def test_flags_override_a_config(dataset):
     Path("run.toml").write_text(
         "method = 'bsca'\nstore = 'cache'\n[sca]\nsteps = 4\nsharpness = 9\n"

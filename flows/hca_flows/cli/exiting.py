@@ -5,7 +5,7 @@ import gc
 import json
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import click
@@ -44,17 +44,29 @@ class Program(click.Group):
             click.echo(json.dumps({"error": message, "status": status}))
         sys.exit(status)
 
+    def add_command(self, command: click.Command, name: str | None = None) -> None:
+        # Around the command's work alone, since its --help is printed as its flags are read.
+        for each in getattr(command, "commands", {"": command}).values():
+            each.callback = _prints_to_standard_error()(each.callback)
+        super().add_command(command, name)
+
     def invoke(self, context: click.Context) -> Any:
         collect_garbage_less_often()
-        # A plug-in may print, and standard output is for results alone.
         context.obj = sys.stdout
         try:
-            with private_environment(), contextlib.redirect_stdout(sys.stderr):
+            with private_environment():
                 return super().invoke(context)
         except BrokenPipeError:  # as under `| head`
             return 128 + signal.SIGPIPE
         except SystemExit as error:
             raise RuntimeError(f"a plug-in or library called sys.exit({error.code!r})") from error
+
+
+@contextlib.contextmanager
+def _prints_to_standard_error() -> Iterator[None]:
+    """A plug-in may print, and standard output is for results alone."""
+    with contextlib.redirect_stdout(sys.stderr):
+        yield
 
 
 def standard_output() -> Any:
